@@ -1,0 +1,24 @@
+# Third-party headers and static C archives. docs/dependencies.md says what each is for.
+
+set(MILLRACE_DEPS_PREFIX "" CACHE PATH "A prefix that already holds the packages of cmake/packages.txt")
+
+set(prefix ${MILLRACE_DEPS_PREFIX})
+if(NOT prefix)
+  set(prefix ${PROJECT_SOURCE_DIR}/.deps)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/packages.txt)
+  execute_process(
+    COMMAND ${PROJECT_SOURCE_DIR}/scripts/fetch-packages ${CMAKE_CURRENT_LIST_DIR}/packages.txt ${prefix}
+    COMMAND_ERROR_IS_FATAL ANY)
+endif()
+
+find_package(Threads REQUIRED)
+
+add_library(deps_headers INTERFACE)
+target_include_directories(deps_headers SYSTEM INTERFACE ${prefix}/include)
+target_link_libraries(deps_headers INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
+
+foreach(name pcre2-8 xxhash z zstd)
+  find_library(archive_${name} lib${name}.a HINTS ${prefix}/lib REQUIRED)
+  add_library(deps::${name} STATIC IMPORTED)
+  set_target_properties(deps::${name} PROPERTIES IMPORTED_LOCATION ${archive_${name}})
+endforeach()
