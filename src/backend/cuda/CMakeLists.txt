@@ -1,0 +1,1 @@
+millrace_library(backend_cuda SOURCES absent.cpp DEPS millrace_backend)
