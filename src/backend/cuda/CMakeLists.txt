@@ -1,1 +1,13 @@
-millrace_library(backend_cuda SOURCES absent.cpp DEPS millrace_backend)
+# Planning is plain host code, built and tested with or without nvcc.
+file(GLOB planning CONFIGURE_DEPENDS *_plan.cpp)
+
+if(NOT MILLRACE_CUDA)
+  millrace_library(backend_cuda HOT SOURCES absent.cpp ${planning} DEPS millrace_backend)
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
+list(FILTER sources EXCLUDE REGEX "/absent\\.cpp$")
+millrace_library(backend_cuda HOT SOURCES ${sources} DEPS millrace_backend CUDA::cudart_static)
+target_compile_options(millrace_backend_cuda PRIVATE
+  $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr -Xfatbin=-compress-all -Xptxas=-warn-spills>)

@@ -1,0 +1,31 @@
+// Weights as the CUDA back end holds them.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "backend/backend.h"
+#include "backend/cuda/device.h"
+
+namespace millrace::cuda {
+
+class DeviceWeight : public PackedWeight {
+ public:
+  virtual void multiply(Device& device, const Linear& op) const = 0;
+
+  // out[i] = scale * row `ids[i]`, for a weight that was packed for lookup. `ids` is device memory.
+  virtual void look_up(Device& device, const Token* ids, float scale, Tensor out) const = 0;
+
+  // The most that `multiply` asks of Device::scratch for up to `rows` rows.
+  virtual size_t scratch_bytes(const Device& device, int rows) const = 0;
+};
+
+// Whether the parts stack into one row-major Matrix: all dense, or all FP8 with scales by channel or tensor.
+bool is_row_major(std::span<const Weight> parts);
+
+std::unique_ptr<DeviceWeight> pack_row_major(Device& device, std::span<const Weight> parts, const PackOptions& options);
+
+// Everything else: integer layouts, block-scaled FP8, and mixtures.
+std::unique_ptr<DeviceWeight> pack_quantized(Device& device, std::span<const Weight> parts, const PackOptions& options);
+
+}  // namespace millrace::cuda
