@@ -1,0 +1,1 @@
+millrace_library(grammar HOT DEPS millrace_text)

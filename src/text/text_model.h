@@ -1,0 +1,78 @@
+// All that a model knows about text: its tokenizer, its chat template and the tokens that end a turn.
+// Immutable: every member may be called from any thread.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json_fwd.h"
+#include "text/tokenizer.h"
+
+namespace millrace {
+
+struct TextOptions {
+  std::string chat_template_file;     // Replaces the model's own template.
+  std::string chat_template_kwargs;   // A JSON object of template variables.
+  bool parse_control_tokens = false;  // Control tokens spelled out in a user's text become control tokens.
+};
+
+struct ChatOptions {
+  const Json* tools = nullptr;            // OpenAI's `tools` array.
+  const Json* template_kwargs = nullptr;  // An object; its members override TextOptions::chat_template_kwargs.
+  bool add_generation_prompt = true;
+  bool continue_final_message = false;  // End inside the last message. Overrides add_generation_prompt.
+  bool disable_thinking = false;        // For labels and schemas: sets enable_thinking to false.
+  std::optional<int64_t> now;           // What the template sees as the time. Default: template_clock().
+};
+
+// The local date and time as seconds since 1970, so that a stored value reads the same in every time zone.
+int64_t template_clock();
+
+class TextModel {
+ public:
+  // Also reads chat_template.jinja, and the stop ids of config.json and generation_config.json, where they exist.
+  // A model without a chat template loads; only the chat members then throw.
+  explicit TextModel(const FileSource& files, const TextOptions& options = {});
+  ~TextModel();
+
+  // Throws if the tokenizer cannot belong to a model with this many embedding rows.
+  void check_fits(int vocab_size) const;
+
+  const Tokenizer& tokenizer() const;
+  const std::string& chat_template() const;  // Its source; empty if there is none.
+
+  // The configs' EOS ids, the tokenizer's, and the end-of-turn token.
+  std::span<const Token> stop_tokens() const;
+
+  // What the template writes after an assistant's reply, or else the tokenizer's EOS.
+  std::optional<Token> end_of_turn() const;
+
+  // A raw completion prompt, whose author writes its markup: control tokens are recognised. BOS is added if the
+  // tokenizer asks for it and the text does not begin with it.
+  std::vector<Token> encode_prompt(std::string_view text) const;
+
+  // A user's text by itself, as for an embedding: BOS likewise, but control tokens' spellings stay text.
+  std::vector<Token> encode_document(std::string_view text) const;
+
+  // `messages` is OpenAI's array, as the client sent it: these check it and throw Error (invalid_request).
+  std::vector<Token> encode_chat(const Json& messages, const ChatOptions& options = {}) const;
+  std::string render_chat(const Json& messages, const ChatOptions& options = {}) const;
+
+  // The tokens that follow the generation prompt (with thinking disabled) when the assistant's whole reply is
+  // `label`. The last of them is the end-of-turn token.
+  std::vector<Token> encode_label(std::string_view label) const;
+
+  // What the template puts between the generation prompt and a reply: a space for Mistral, mostly nothing.
+  const std::string& reply_prefix() const;
+
+ private:
+  struct State;
+  std::unique_ptr<const State> state_;
+};
+
+}  // namespace millrace
