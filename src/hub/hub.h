@@ -1,0 +1,21 @@
+// Turns what a user calls a model into a local path, downloading into the Hugging Face cache if need be.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace millrace {
+
+struct HubOptions {
+  std::string revision;  // A branch, tag or commit. Empty: main.
+  bool weights = true;   // False: the config, tokenizer and template are enough.
+};
+
+// `model` is a folder, a file, org/name or org/name:file.gguf; a path that exists wins over a hub name. Returns a
+// folder or a GGUF file, for open_checkpoint. Throws with the cause and the remedy.
+std::filesystem::path resolve_model(const std::string& model, const HubOptions& options = {});
+
+// The folder of a PEFT adapter that is given as a folder or as org/name.
+std::filesystem::path resolve_adapter(const std::string& adapter);
+
+}  // namespace millrace
