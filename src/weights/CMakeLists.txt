@@ -1,0 +1,1 @@
+millrace_library(weights HOT DEPS millrace_base)

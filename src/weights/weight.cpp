@@ -1,0 +1,135 @@
+#include "weights/weight.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/arithmetic.h"
+#include "weights/array.h"
+#include "weights/codes.h"
+
+namespace millrace {
+namespace {
+
+std::vector<uint8_t> row_codes(const Bytes& codes, int bits, size_t row, size_t cols) {
+  std::vector<uint8_t> out(cols);
+  const size_t row_bytes = cols * bits / 8;
+  unpack_codes(codes.slice(row * row_bytes, row_bytes).data(), bits, out);
+  return out;
+}
+
+void decode_segment(const Dense& layout, size_t row, std::span<float> out) {
+  const size_t row_bytes = out.size() * dtype_size(layout.dtype);
+  to_floats(layout.dtype, layout.values.slice(row * row_bytes, row_bytes).data(), out);
+}
+
+void decode_segment(const Fp8& layout, size_t row, std::span<float> out) {
+  to_floats(DType::fp8, layout.codes.slice(row * out.size(), out.size()).data(), out);
+  const size_t width = layout.block_cols;
+  const float* scales = layout.scales.as<float>().data() + row / layout.block_rows * ceil_div(out.size(), width);
+  for (size_t first = 0; first < out.size(); first += width) {
+    const float scale = scales[first / width];
+    for (float& value : out.subspan(first, std::min(width, out.size() - first))) value *= scale;
+  }
+}
+
+void decode_segment(const GroupInt& layout, size_t row, std::span<float> out) {
+  const std::vector<uint8_t> codes = row_codes(layout.codes, layout.bits, row, out.size());
+  for (size_t first = 0; first < out.size(); first += layout.group) {
+    const size_t group = (row * out.size() + first) / layout.group;
+    const float scale = f16_to_float(layout.scales.as<uint16_t>()[group]);
+    const int zero = layout.zeros.empty() ? layout.zero : layout.zeros.as<uint8_t>()[group];
+    for (size_t i = first; i < first + layout.group; ++i) out[i] = scale * static_cast<float>(codes[i] - zero);
+  }
+}
+
+void decode_segment(const SuperInt& layout, size_t row, std::span<float> out) {
+  const std::vector<uint8_t> codes = row_codes(layout.codes, layout.bits, row, out.size());
+  for (size_t first = 0; first < out.size(); first += layout.group) {
+    const size_t group = (row * out.size() + first) / layout.group;
+    const size_t block = (row * out.size() + first) / layout.block;
+    float scale = f16_to_float(layout.scales.as<uint16_t>()[block]);
+    if (!layout.sub_scales.empty()) scale *= layout.sub_scales.as<int8_t>()[group];
+    float minimum = layout.minimums.empty() ? 0 : f16_to_float(layout.minimums.as<uint16_t>()[block]);
+    if (!layout.sub_minimums.empty()) minimum *= layout.sub_minimums.as<uint8_t>()[group];
+    for (size_t i = first; i < first + layout.group; ++i) {
+      out[i] = scale * static_cast<float>(codes[i] - layout.zero) - minimum;
+    }
+  }
+}
+
+void decode_stored_row(const Weight& weight, int row, std::span<float> out) {
+  for (const Segment& segment : weight.segments) {
+    std::visit([&](const auto& layout) { decode_segment(layout, row, out.first(segment.cols)); }, segment.layout);
+    out = out.subspan(segment.cols);
+  }
+}
+
+std::vector<Bytes*> arrays_of(Layout& layout) {
+  if (auto* dense = std::get_if<Dense>(&layout)) return {&dense->values};
+  if (auto* fp8 = std::get_if<Fp8>(&layout)) return {&fp8->codes, &fp8->scales};
+  if (auto* group = std::get_if<GroupInt>(&layout)) return {&group->codes, &group->scales, &group->zeros};
+  auto& super = std::get<SuperInt>(layout);
+  return {&super.codes, &super.scales, &super.sub_scales, &super.minimums, &super.sub_minimums};
+}
+
+Fp8 slice_fp8(Fp8 layout, size_t cols, int first, int count) {
+  layout.codes = layout.codes.slice(first * cols, count * cols);
+  const auto across = ceil_div<size_t>(cols, layout.block_cols);
+  const size_t row_bytes = across * sizeof(float);
+  if (first % layout.block_rows == 0) {
+    const int blocks = ceil_div(count, layout.block_rows);
+    layout.scales = layout.scales.slice(first / layout.block_rows * row_bytes, blocks * row_bytes);
+    return layout;
+  }
+  // The cut runs through a block, so each row gets its own copy of the scales.
+  const Array<float> scales(count, across);
+  for (int row = 0; row < count; ++row) {
+    const size_t block = (first + row) / layout.block_rows;
+    std::ranges::copy(layout.scales.as<float>().subspan(block * across, across), scales.row(row).begin());
+  }
+  layout.block_rows = 1;
+  layout.scales = scales.bytes();
+  return layout;
+}
+
+}  // namespace
+
+Weight dense_weight(int rows, int cols, DType dtype, Bytes values) {
+  MILLRACE_CHECK(dtype != DType::fp8 && values.size() == static_cast<size_t>(rows) * cols * dtype_size(dtype));
+  return {rows, cols, {{cols, Dense{dtype, std::move(values)}}}, {}};
+}
+
+void decode_row(const Weight& weight, int row, std::span<float> out) {
+  MILLRACE_CHECK(row >= 0 && row < weight.rows && std::ssize(out) == weight.cols);
+  if (weight.input_order.empty()) return decode_stored_row(weight, row, out);
+  std::vector<float> stored(weight.cols);
+  decode_stored_row(weight, row, stored);
+  for (int col = 0; col < weight.cols; ++col) out[weight.input_order[col]] = stored[col];
+}
+
+Weight slice_rows(const Weight& weight, int first, int count) {
+  MILLRACE_CHECK(first >= 0 && count > 0 && count <= weight.rows - first);
+  Weight slice = weight;
+  slice.rows = count;
+  for (Segment& segment : slice.segments) {
+    if (const auto* fp8 = std::get_if<Fp8>(&segment.layout)) {
+      segment.layout = slice_fp8(*fp8, segment.cols, first, count);
+      continue;
+    }
+    for (Bytes* array : arrays_of(segment.layout)) {
+      const size_t row_bytes = array->size() / weight.rows;
+      *array = array->slice(first * row_bytes, count * row_bytes);
+    }
+  }
+  return slice;
+}
+
+size_t stored_bytes(const Weight& weight) {
+  size_t total = weight.input_order.size() * sizeof(int32_t);
+  for (Segment segment : weight.segments) {
+    for (const Bytes* array : arrays_of(segment.layout)) total += array->size();
+  }
+  return total;
+}
+
+}  // namespace millrace

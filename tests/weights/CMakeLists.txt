@@ -1,0 +1,1 @@
+millrace_test(weights DEPS millrace_weights)
