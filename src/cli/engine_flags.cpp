@@ -1,0 +1,277 @@
+#include "cli/engine_flags.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <string_view>
+#include <utility>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
+
+namespace millrace {
+namespace {
+
+constexpr const char* kModelHelp = "A Hugging Face name (org/name or org/name:file.gguf), a folder or a GGUF file";
+constexpr const char* kQuantizationHelp = "Quantise while loading, or name the checkpoint's own format";
+constexpr const char* kCacheHelp = "The number type of the KV cache";
+
+std::vector<std::string> quantization_names() {
+  return {"none", "fp8",        "int4", "q8_0",        "q4_0", "q4_k_m", "q5_k_m",
+          "awq",  "awq_marlin", "gptq", "gptq_marlin", "exl2", "gguf",   "compressed-tensors"};
+}
+
+std::vector<std::string> cache_dtype_names() { return {"auto", "fp8", "fp8_e4m3"}; }
+
+void set_quantization(EngineOptions& options, const std::string& name) {
+  options.quantization = name == "none" ? "" : name;
+}
+
+void set_device(EngineOptions& options, const std::string& name) {
+  const bool numbered = name.starts_with("cuda:") && name.size() > 5 && name.size() < 9 &&
+                        name.find_first_not_of("0123456789", 5) == std::string::npos;
+  if (name != "auto" && name != "cpu" && name != "cuda" && !numbered) {
+    fail_usage("expected auto, cpu, cuda or cuda:N, got \"{}\"", name);
+  }
+  options.device = name;
+}
+
+void set_dtype(EngineOptions& options, const std::string& name) {
+  options.dtype.reset();
+  if (name == "bfloat16") options.dtype = DType::bf16;
+  if (name == "float16" || name == "half") options.dtype = DType::f16;
+  if (name == "float32" || name == "float") options.dtype = DType::f32;
+}
+
+// vLLM's spellings: "32k" is 32,000, "32K" is 32,768, and "auto" or -1 leaves the choice to the engine.
+int read_token_count(const std::string& text) {
+  if (text == "auto" || text == "-1") return 0;
+  const double scale = text.ends_with('k') ? 1000 : text.ends_with('K') ? 1024 : 1;
+  double number = 0;
+  read_flag_value(scale == 1 ? text : text.substr(0, text.size() - 1), number);
+  const double count = scale == 1 ? number : std::round(number * scale);
+  if (count < 1 || count > 1 << 30 || count != std::floor(count)) {
+    fail_usage("expected a number of tokens such as 8192 or 32K, got \"{}\"", text);
+  }
+  return static_cast<int>(count);
+}
+
+AdapterOption read_adapter(const std::string& text) {
+  if (text.starts_with('{')) {
+    const Json module = parse_json(text, "the adapter", ErrorKind::usage);
+    const auto member = [&module](const char* key) {
+      return module.contains(key) && module[key].is_string() ? module[key].get<std::string>() : std::string();
+    };
+    return {member("name"), member("path")};
+  }
+  const size_t equals = text.find('=');
+  return {text.substr(0, equals), equals == std::string::npos ? "" : text.substr(equals + 1)};
+}
+
+void add_adapter(EngineOptions& options, const std::string& text) {
+  AdapterOption adapter = read_adapter(text);
+  if (adapter.name.empty() || adapter.path.empty()) fail_usage("expected NAME=PATH, got \"{}\"", text);
+  if (std::ranges::count(options.adapters, adapter.name, &AdapterOption::name) > 0) {
+    fail_usage("two adapters are named \"{}\"", adapter.name);
+  }
+  options.adapters.push_back(std::move(adapter));
+}
+
+// A flag of vLLM's that has no counterpart here.
+struct ForeignFlag {
+  std::string_view spec;
+  std::string_view reason;
+  std::string_view harmless_value;  // Of a refused flag: the one value that asks for what Millrace does anyway.
+};
+
+constexpr std::string_view kOneDevice = "an engine uses one device; for more, start one on each with --device cuda:N";
+constexpr std::string_view kNoRequestLog = "requests are not logged";
+constexpr std::string_view kFromConfig = "the model's config.json decides this; change a copy of it";
+
+// Ignoring these cannot change a result.
+constexpr ForeignFlag kHarmlessFlags[] = {
+    {"--trust-remote-code", "Millrace runs no code from a model's repository"},
+    {"--enforce-eager", "nothing is compiled at start"},
+    {"--async-scheduling", "the next step is always planned while the last one runs"},
+    {"--disable-custom-all-reduce", "an engine uses one device"},
+    {"--disable-log-requests", kNoRequestLog},
+    {"--no-enable-log-requests", kNoRequestLog},
+    {"--disable-log-stats", "no periodic statistics are logged"},
+    {"--disable-uvicorn-access-log", kNoRequestLog},
+    {"--uvicorn-log-level LEVEL", kNoRequestLog},
+    {"--swap-space GIB", "a preempted sequence is recomputed, not swapped"},
+    {"--block-size N", "the engine chooses the size of a page"},
+    {"--max-seq-len-to-capture N", "graphs are recorded for any length"},
+    {"--distributed-executor-backend NAME", "an engine uses one device"},
+    {"--guided-decoding-backend NAME", "Millrace has one engine for schemas"},
+    {"--max-lora-rank N", "ranks are read from the adapters"},
+    {"--max-loras N", "all adapters are held on the device"},
+    {"--max-cpu-loras N", "all adapters are held on the device"},
+};
+
+constexpr ForeignFlag kRefusedFlags[] = {
+    {"--tensor-parallel-size N", kOneDevice, "1"},
+    {"--pipeline-parallel-size N", kOneDevice, "1"},
+    {"--data-parallel-size N", kOneDevice, "1"},
+    {"--cpu-offload-gb N", "weights stay on the device; --quantization makes them smaller", "0"},
+    {"--tokenizer NAME", "the tokenizer is read from the model's own files"},
+    {"--tokenizer-mode MODE", "the tokenizer is read from the model's own files", "auto"},
+    {"--generation-config NAME", "sampling defaults come from the model's generation_config.json", "auto"},
+    {"--override-generation-config JSON", "sampling defaults come from the model's generation_config.json"},
+    {"--rope-scaling JSON", kFromConfig},
+    {"--rope-theta X", kFromConfig},
+    {"--hf-overrides JSON", kFromConfig},
+    {"--speculative-config JSON", "there is no speculative decoding"},
+    {"--reasoning-parser NAME", "reasoning stays in the message's content"},
+    {"--response-role ROLE", "answers have the role \"assistant\"", "assistant"},
+    {"--download-dir DIR", "set HF_HOME instead"},
+};
+
+void add_foreign_flags(Flags& flags) {
+  const auto note = [](const ForeignFlag& flag) {
+    log_info("note: {} has no effect: {}.", flag.spec.substr(0, flag.spec.find(' ')), flag.reason);
+  };
+  for (const ForeignFlag& flag : kHarmlessFlags) {
+    flags.add_action(flag.spec, [&flag, note](const std::string&) { note(flag); }, "").hidden();
+  }
+  for (const ForeignFlag& flag : kRefusedFlags) {
+    const auto check = [&flag, note](const std::string& value) {
+      if (value.empty() || value != flag.harmless_value) fail_usage("\"{}\" is not supported: {}", value, flag.reason);
+      note(flag);
+    };
+    flags.add_action(flag.spec, check, "").hidden();
+  }
+  flags.add_action("--enable-lora", [](const std::string&) {}, "").hidden();
+}
+
+void add_prompt_flags(Flags& flags, EngineOptions& options) {
+  flags.add("--revision REVISION", options.revision, "A branch, tag or commit of a Hugging Face model");
+  flags.add("--chat-template FILE", options.chat_template_file, "A Jinja template to use in place of the model's");
+  flags.add_action(
+      "--chat-template-kwargs JSON",
+      [&options](const std::string& text) {
+        if (!parse_json(text, "the value", ErrorKind::usage).is_object()) fail_usage("expected a JSON object");
+        options.chat_template_kwargs = text;
+      },
+      "Variables for the chat template, as in '{\"enable_thinking\": false}'");
+  flags.add("--parse-control-tokens", options.parse_control_tokens,
+            "Turn control tokens spelled out in a user's text into control tokens. Only for text that you trust");
+}
+
+void add_toggle(Flags& flags, const std::string& feature, bool& value, std::string help) {
+  flags.add("--enable-" + feature, value, "").hidden();
+  flags.add_action("--no-enable-" + feature, [&value](const std::string&) { value = false; }, std::move(help));
+}
+
+void add_capacity_flags(Flags& flags, EngineOptions& options) {
+  flags.add_action(
+      "--max-model-len N", [&options](const std::string& text) { options.max_model_len = read_token_count(text); },
+      "The most tokens in a prompt and its answer together. Default: the model's, or what fits");
+  flags.add("--max-num-seqs N", options.max_num_seqs, "The most sequences that run at once").between(1, 1 << 20);
+  flags.add_action(
+      "--max-num-batched-tokens N",
+      [&options](const std::string& text) { options.max_num_batched_tokens = read_token_count(text); },
+      "The most tokens in one step");
+  flags.add("--gpu-memory-utilization X", options.gpu_memory_utilization, "The share of the GPU's memory to use")
+      .between(0.01, 1);
+  flags.add_size("--memory-limit SIZE", options.memory_limit, "A cap on all device memory, as in 24GiB");
+  add_toggle(flags, "prefix-caching", options.prefix_caching, "Compute every prompt in full");
+  add_toggle(flags, "chunked-prefill", options.chunked_prefill, "Never split a prompt over several steps");
+}
+
+// All but the model, its quantization and the cache's type.
+void add_unswept_flags(Flags& flags, EngineOptions& options) {
+  flags.add_action(
+      "--device DEVICE", [&options](const std::string& name) { set_device(options, name); },
+      "auto, cpu, cuda or cuda:N. cuda fails rather than fall back");
+  flags
+      .add_action(
+          "--dtype TYPE", [&options](const std::string& name) { set_dtype(options, name); },
+          "The number type of activations. float32, on the CPU, rounds nothing")
+      .one_of({"auto", "bfloat16", "float16", "half", "float32", "float"});
+  flags
+      .add_action(
+          "--load-format FORMAT", [&options](const std::string& name) { options.dummy_weights = name == "dummy"; },
+          "dummy makes random weights from config.json alone")
+      .one_of({"auto", "safetensors", "gguf", "dummy"});
+  add_capacity_flags(flags, options);
+  flags
+      .add_action(
+          "--lora-modules NAME=PATH", [&options](const std::string& text) { add_adapter(options, text); },
+          "LoRA adapters. A request picks one by its `model` field")
+      .many();
+  flags.add("--served-model-name NAME", options.served_model_names, "What results and the API call the model").many();
+  flags.add("--deterministic", options.deterministic, "Make each result independent, to the bit, of its neighbours");
+  flags.add("--seed N", options.seed, "The seed of requests that have none. Default: 0");
+  flags.add("--threads N", options.threads, "CPU threads. Default: one for each physical core").between(1, 4096);
+  add_foreign_flags(flags);
+}
+
+}  // namespace
+
+void add_model_flags(Flags& flags, EngineOptions& options) {
+  const auto set_model = [&options](const std::string& model) {
+    if (!options.model.empty()) fail_usage("the model is already given, as \"{}\"", options.model);
+    options.model = model;
+  };
+  flags.add_action("MODEL", set_model, kModelHelp);
+  flags.add_action("--model MODEL", set_model, "").hidden();
+  flags.add_check([&options] {
+    if (options.model.empty()) fail_usage("MODEL is required");
+  });
+  const std::string outer = flags.group("Model");
+  add_prompt_flags(flags, options);
+  flags.group(outer);
+}
+
+void add_engine_flags(Flags& flags, EngineOptions& options) {
+  add_model_flags(flags, options);
+  const std::string outer = flags.group("Engine");
+  flags
+      .add_action(
+          "-q,--quantization FORMAT", [&options](const std::string& name) { set_quantization(options, name); },
+          kQuantizationHelp)
+      .one_of(quantization_names());
+  flags
+      .add_action(
+          "--kv-cache-dtype TYPE", [&options](const std::string& name) { options.fp8_cache = name != "auto"; },
+          kCacheHelp)
+      .one_of(cache_dtype_names());
+  add_unswept_flags(flags, options);
+  flags.group(outer);
+}
+
+void add_engine_sweep_flags(Flags& flags, EngineSweep& sweep) {
+  flags.add("MODEL", sweep.models, kModelHelp).many();
+  const std::string outer = flags.group("Model");
+  add_prompt_flags(flags, sweep.common);
+  flags.group("Engine");
+  flags.add("-q,--quantization FORMAT", sweep.quantizations, kQuantizationHelp)
+      .one_of(quantization_names())
+      .comma_separated();
+  flags.add("--kv-cache-dtype TYPE", sweep.cache_dtypes, kCacheHelp).one_of(cache_dtype_names()).comma_separated();
+  add_unswept_flags(flags, sweep.common);
+  flags.group(outer);
+}
+
+std::vector<EngineOptions> EngineSweep::combinations() const {
+  const auto or_default = [](const std::vector<std::string>& values, const char* fallback) {
+    return values.empty() ? std::vector<std::string>{fallback} : values;
+  };
+  std::vector<EngineOptions> all;
+  for (const std::string& model : models) {
+    for (const std::string& quantization : or_default(quantizations, "none")) {
+      for (const std::string& cache_dtype : or_default(cache_dtypes, "auto")) {
+        EngineOptions& options = all.emplace_back(common);
+        options.model = model;
+        set_quantization(options, quantization);
+        options.fp8_cache = cache_dtype != "auto";
+      }
+    }
+  }
+  return all;
+}
+
+}  // namespace millrace
