@@ -1,0 +1,40 @@
+// The activations' memory: a few regions at fixed addresses, each shared by values that are never live together.
+#pragma once
+
+#include <array>
+
+#include "backend/tensor.h"
+#include "model/model_spec.h"
+
+namespace millrace {
+
+struct Region {
+  std::byte* data = nullptr;
+  float* scales = nullptr;  // For when it holds FP8 rows.
+
+  Tensor tensor(DType dtype, int rows, int cols) const {
+    return {data, dtype, rows, cols, dtype == DType::fp8 ? scales : nullptr};
+  }
+};
+
+struct Arena {
+  Region residual;
+  Region narrow;   // A norm's or the attention's output. As large as `residual`, so that the two can trade places.
+  Region wide;     // Queries, keys and values; the gated product; the step's result.
+  Region delta;    // With post-norms: a block's output.
+  Region ungated;  // With adapters: gate and up side by side.
+};
+
+class ArenaPlan {
+ public:
+  ArenaPlan(const ModelSpec& spec, DType dtype, int tokens, bool has_adapters);
+
+  size_t bytes() const;
+  Arena place(std::byte* memory) const;
+
+ private:
+  size_t scale_bytes_;
+  std::array<size_t, 5> value_bytes_{};  // In the order of Arena's members.
+};
+
+}  // namespace millrace

@@ -1,0 +1,179 @@
+#include "model/model_spec.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "base/json.h"
+#include "formats/checkpoint.h"
+#include "model/config_reader.h"
+#include "model/family.h"
+#include "model/rope.h"
+
+namespace millrace {
+namespace {
+
+// The bounds lie far above any real model. They keep a damaged config from overflowing a product or an allocation.
+int bounded_size(const ConfigReader& config, const std::string& key, int most, std::optional<int> fallback = {}) {
+  const int size = config.size(key, fallback);
+  if (size > most) config.reject(key, "at most " + std::to_string(most));
+  return size;
+}
+
+void read_sizes(const ConfigReader& config, ModelSpec& spec) {
+  spec.layers = bounded_size(config, "num_hidden_layers", 1 << 10);
+  spec.hidden_size = bounded_size(config, "hidden_size", 1 << 16);
+  spec.intermediate_size = bounded_size(config, "intermediate_size", 1 << 18);
+  spec.vocab_size = bounded_size(config, "vocab_size", 1 << 22);
+
+  AttentionSpec& attention = spec.attention;
+  attention.heads = bounded_size(config, "num_attention_heads", 1 << 10);
+  attention.kv_heads = config.size("num_key_value_heads", attention.heads);
+  attention.head_dim = bounded_size(config, "head_dim", 1 << 10, spec.hidden_size / attention.heads);
+  if (attention.heads % attention.kv_heads != 0)
+    config.reject("num_key_value_heads", "a divisor of num_attention_heads");
+  if (attention.head_dim % 2 != 0) config.reject("head_dim", "even");
+}
+
+bool read_has_head(const ConfigReader& config, const Family& family) {
+  const Json* classes = config.find("architectures");
+  if (classes == nullptr || classes->empty()) return true;
+  const std::string with_head = std::string(family.class_prefix) + "ForCausalLM";
+  const std::string bare = std::string(family.class_prefix) + "Model";
+  if (!classes->is_array() || (classes->front() != with_head && classes->front() != bare)) {
+    config.reject("architectures", "[\"" + with_head + "\"] or [\"" + bare + "\"]");
+  }
+  return classes->front() == with_head;
+}
+
+DType read_checkpoint_dtype(const ConfigReader& config) {
+  const std::string name = config.text("dtype", config.text("torch_dtype", ""));
+  return name == "float32" ? DType::f32 : name == "float16" ? DType::f16 : DType::bf16;
+}
+
+Activation read_activation(const ConfigReader& config, const Family& family) {
+  const std::string key(family.activation_key);
+  const std::string name = config.text(key);
+  if (name == "silu" || name == "swish") return Activation::silu;
+  if (name == "gelu_pytorch_tanh" || name == "gelu_new") return Activation::gelu_tanh;
+  config.reject(key, "silu or gelu_pytorch_tanh");
+}
+
+void read_arithmetic(const ConfigReader& config, const Family& family, ModelSpec& spec) {
+  for (const char* key : {"mlp_bias", "use_bidirectional_attention", "rope_interleaved"}) {
+    if (config.flag(key, false)) fail("{}: {} is not supported", config.where(), key);
+  }
+  if (!config.flag("is_causal", true))
+    fail("{}: is_causal is false, but only causal attention is supported", config.where());
+
+  spec.traits = family.traits;
+  if (family.optional_biases) spec.traits.qkv_bias = spec.traits.output_bias = config.flag("attention_bias", false);
+  spec.activation = read_activation(config, family);
+  spec.norm_epsilon = static_cast<float>(config.number("rms_norm_eps"));
+  spec.tied_embeddings = config.flag("tie_word_embeddings", false);
+
+  double query_scalar = spec.attention.head_dim;
+  if (family.gemma_scaling) {
+    spec.scaled_embeddings = true;
+    query_scalar = config.positive("query_pre_attn_scalar");
+    spec.attention.soft_cap = static_cast<float>(config.positive("attn_logit_softcapping", 0));
+    spec.logit_soft_cap = static_cast<float>(config.positive("final_logit_softcapping", 0));
+  }
+  spec.attention.scale = static_cast<float>(1 / std::sqrt(query_scalar));
+}
+
+bool layer_slides(const ConfigReader& config, WindowRule rule, int layer, int layers) {
+  const Json* types = config.find("layer_types");
+  const bool listed = types != nullptr && types->is_array() && std::cmp_equal(types->size(), layers);
+  const bool listed_as_sliding = listed && (*types)[layer] == "sliding_attention";
+  if (types != nullptr && !listed_as_sliding && !(listed && (*types)[layer] == "full_attention")) {
+    config.reject("layer_types", "full_attention or sliding_attention for each layer");
+  }
+  if (rule == WindowRule::even_layers) return listed ? listed_as_sliding : layer % 2 == 0;
+  if (rule == WindowRule::upper_layers) {
+    return config.flag("use_sliding_window", false) &&
+           (listed ? listed_as_sliding : layer >= config.count("max_window_layers"));
+  }
+  const bool slides = rule == WindowRule::always && config.find("sliding_window") != nullptr;
+  if (listed && listed_as_sliding != slides) config.reject("layer_types", "absent: this family's layers are all alike");
+  return slides;
+}
+
+void assign_cache_slots(const ConfigReader& config, WindowRule rule, ModelSpec& spec) {
+  std::vector<int>& windows = spec.attention.windows;
+  std::vector<int> group_sizes;
+  for (int layer = 0; layer < spec.layers; ++layer) {
+    int window = layer_slides(config, rule, layer, spec.layers) ? config.size("sliding_window", spec.max_context) : 0;
+    if (window >= spec.max_context) window = 0;
+    const auto group = static_cast<size_t>(std::ranges::find(windows, window) - windows.begin());
+    if (group == windows.size()) {
+      windows.push_back(window);
+      group_sizes.push_back(0);
+    }
+    spec.cache_slots.push_back({static_cast<int>(group), group_sizes[group]++});
+  }
+  spec.cache_slabs = std::ranges::max(group_sizes);
+}
+
+void add_stop_tokens(const ConfigReader& config, ModelSpec& spec) {
+  const Json* ids = config.find("eos_token_id");
+  if (ids == nullptr) return;
+  for (const Json& id : *ids) {  // A single number iterates as a list of one.
+    if (!id.is_number_integer()) config.reject("eos_token_id", "a token id or a list of them");
+    if (id < 0 || id >= spec.vocab_size) continue;  // It can never be generated.
+    if (std::ranges::count(spec.stop_tokens, id.get<Token>()) == 0) spec.stop_tokens.push_back(id.get<Token>());
+  }
+}
+
+SamplingDefaults read_sampling(const ConfigReader& config) {
+  const auto bounded = [&](const std::string& key, bool allow_zero, bool at_most_one) -> std::optional<float> {
+    if (config.find(key) == nullptr) return std::nullopt;
+    const double value = allow_zero ? config.number(key) : config.positive(key);
+    if (at_most_one && value > 1) config.reject(key, "at most 1");
+    return static_cast<float>(value);
+  };
+  SamplingDefaults sampling;
+  sampling.temperature = bounded("temperature", true, false);
+  sampling.top_p = bounded("top_p", false, true);
+  sampling.min_p = bounded("min_p", true, true);
+  sampling.repetition_penalty = bounded("repetition_penalty", false, false);
+  if (const Json* top_k = config.find("top_k")) sampling.top_k = *top_k == -1 ? 0 : config.count("top_k");
+  return sampling;
+}
+
+}  // namespace
+
+ModelSpec parse_model_spec(const Json& config_json, const Json& generation_json) {
+  const Family& family = find_family(ConfigReader(config_json, "config.json").text("model_type"));
+  Json completed = parse_json(family.defaults, "a family's defaults");
+  completed.update(config_json);
+  const ConfigReader config(completed, "config.json");
+  const ConfigReader generation(generation_json, "generation_config.json");
+
+  ModelSpec spec;
+  spec.family = family.model_type;
+  spec.has_head = read_has_head(config, family);
+  spec.checkpoint_dtype = read_checkpoint_dtype(config);
+  read_sizes(config, spec);
+  read_arithmetic(config, family, spec);
+
+  Rope rope = read_rope(config, family, spec.attention.head_dim);
+  spec.attention.rope_frequencies = std::move(rope.frequencies);
+  spec.attention.rope_scale = rope.scale;
+  spec.long_rope_from = rope.long_from;
+  spec.max_context = rope.context;
+  assign_cache_slots(config, family.windows, spec);
+
+  add_stop_tokens(config, spec);
+  add_stop_tokens(generation, spec);
+  spec.sampling = read_sampling(generation);
+  return spec;
+}
+
+ModelSpec read_model_spec(const Checkpoint& checkpoint) {
+  const std::string name = "generation_config.json";
+  const std::optional<Bytes> file = checkpoint.file(name);
+  return parse_model_spec(checkpoint.config(), file ? parse_json(file->text(), name) : Json());
+}
+
+}  // namespace millrace
