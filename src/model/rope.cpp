@@ -118,7 +118,7 @@ Rope rope_of_type(const RopeInputs& in, const Family& family) {
   } else if (type == "linear") {
     for (float& frequency : frequencies) frequency /= static_cast<float>(in.parameters.positive("factor"));
   } else if (type == "divisors") {  // GGUF stores Llama 3's scaling already worked out.
-    const std::vector<float> divisors = in.parameters.positives("divisors", in.head_dim / 2);
+    const std::vector<float> divisors = in.parameters.positives("factors", in.head_dim / 2);
     for (size_t i = 0; i < frequencies.size(); ++i) frequencies[i] /= divisors[i];
   } else if (type != "default") {
     in.parameters.reject(type_key, "a supported RoPE type (default, linear, llama3, yarn or longrope)");
