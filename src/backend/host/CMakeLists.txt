@@ -1,0 +1,1 @@
+millrace_library(backend_host HOT DEPS millrace_backend)

@@ -1,0 +1,56 @@
+// A step's plan for back ends that run on the host: the layout, kept, and spelled out row by row.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "backend/batch.h"
+
+namespace millrace {
+
+class HostBatch : public Batch {
+ public:
+  struct Sequence : BatchSequence {
+    int first_row = 0;
+    size_t first_page = 0;
+  };
+
+  struct Row {
+    int sequence = 0;
+    int position = 0;
+    Token token = 0;
+  };
+
+  HostBatch(AttentionSpec spec, const BatchLimits& limits) : spec_(std::move(spec)), limits_(limits) {}
+
+  BatchShape load(const BatchLayout& layout) override;
+
+  const AttentionSpec& spec() const { return spec_; }
+  std::span<const Sequence> sequences() const { return sequences_; }
+  std::span<const Row> rows() const { return rows_; }
+  std::span<const int32_t> output_rows() const { return output_rows_; }
+
+  std::span<const int32_t> pages(int sequence, int group) const;
+
+  // The first position that a query at `position` sees.
+  int first_key(int position, int group) const {
+    const int window = spec_.windows[group];
+    return window == 0 ? 0 : std::max(0, position - window + 1);
+  }
+
+  // The row of the embedding table that `row` reads.
+  Token token(int row, const Token* sampled) const;
+
+ private:
+  AttentionSpec spec_;
+  BatchLimits limits_;
+  std::vector<Sequence> sequences_;
+  std::vector<Row> rows_;
+  std::vector<int32_t> pages_;
+  std::vector<int32_t> output_rows_;
+};
+
+}  // namespace millrace

@@ -1,0 +1,1 @@
+millrace_library(backend_reference HOT DEPS millrace_backend_host)

@@ -1,0 +1,278 @@
+#include "backend/reference/reference_backend.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+#include <vector>
+
+#include "backend/host/host_backend.h"
+#include "backend/host/host_batch.h"
+#include "base/error.h"
+#include "base/machine.h"
+
+namespace millrace {
+namespace {
+
+using Vector = std::vector<double>;
+
+Vector read_vector(const Tensor& tensor, int row) {
+  std::vector<float> values(tensor.cols);
+  load_row(tensor, row, values);
+  return {values.begin(), values.end()};
+}
+
+void write_vector(const Vector& values, const Tensor& tensor, int row) {
+  MILLRACE_CHECK(std::ssize(values) == tensor.cols && row < tensor.rows);
+  store_row(std::vector<float>(values.begin(), values.end()), tensor, row);
+}
+
+template <typename T>
+double dot(std::span<const double> a, const T* b) {
+  return std::transform_reduce(a.begin(), a.end(), b, 0.0);
+}
+
+void rms_norm(std::span<double> values, const float* weight, float epsilon) {
+  const double rms = std::sqrt(dot(values, values.data()) / static_cast<double>(values.size()) + epsilon);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = values[i] / rms * weight[i];
+}
+
+double activate(double x, Activation activation) {
+  if (activation == Activation::silu) return x / (1 + std::exp(-x));
+  return 0.5 * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
+Vector gated(const Vector& halves, Activation activation) {
+  Vector out(halves.size() / 2);
+  for (size_t i = 0; i < out.size(); ++i) out[i] = activate(halves[i], activation) * halves[out.size() + i];
+  return out;
+}
+
+void rotate(std::span<double> head, int position, std::span<const float> frequencies, float scale) {
+  const size_t half = head.size() / 2;
+  for (size_t d = 0; d < half; ++d) {
+    const double angle = static_cast<float>(position) * frequencies[d];
+    const double x = head[d];
+    const double y = head[d + half];
+    head[d] = (x * std::cos(angle) - y * std::sin(angle)) * scale;
+    head[d + half] = (y * std::cos(angle) + x * std::sin(angle)) * scale;
+  }
+}
+
+// The cache holds floats, but only such as a cache of `dtype` could.
+void write_cached(std::span<const double> head, DType dtype, float* out) {
+  const std::span values(out, head.size());
+  std::ranges::copy(head, out);
+  float scale = 1;
+  if (dtype == DType::fp8) {
+    const float largest = std::fabs(std::ranges::max(values, {}, [](float value) { return std::fabs(value); }));
+    scale = bf16_to_float(float_to_bf16(largest / kFp8Max));
+  }
+  for (float& value : values) value = scale == 0 ? 0 : value / scale;
+  std::vector<std::byte> rounded(values.size() * dtype_size(dtype));
+  from_floats(values, dtype, rounded.data());
+  to_floats(dtype, rounded.data(), values);
+  for (float& value : values) value *= scale;
+}
+
+struct ReferenceWeight final : PackedWeight {
+  // Row `index` of the stacked parts.
+  std::vector<float> row(int index) const {
+    auto part = parts.begin();
+    for (; index >= part->rows; ++part) index -= part->rows;
+    std::vector<float> values(inputs);
+    decode_row(*part, index, values);
+    if (options.quantize_fp8 && std::holds_alternative<Dense>(part->segments[0].layout)) {
+      std::vector<uint8_t> codes(inputs);
+      float scale = 0;
+      const Tensor rounded{codes.data(), DType::fp8, 1, inputs, &scale};
+      store_row(values, rounded, 0);
+      load_row(rounded, 0, values);
+    }
+    return values;
+  }
+
+  std::vector<Weight> parts;
+  PackOptions options;
+  int stacked_rows = 0;
+};
+
+struct ReferenceLora final : PackedLora {
+  std::vector<LoraMatrix> matrices;
+};
+
+// One layer's attention. Its cache is [pages, kPageTokens, kv_heads, key and value, head_dim].
+class ReferenceAttention {
+ public:
+  ReferenceAttention(const HostBatch& batch, const Attention& op) : batch_(batch), spec_(batch.spec()), op_(op) {}
+
+  // Caches the row's keys and values, and returns its queries.
+  Vector prepare(int row) const {
+    const auto [sequence, position, token] = batch_.rows()[row];
+    Vector qkv = read_vector(op_.qkv, row);
+    const auto head = [&](int index) { return std::span(qkv).subspan(index * spec_.head_dim, spec_.head_dim); };
+    for (int h = 0; h < spec_.heads + spec_.kv_heads; ++h) {
+      const float* norm = h < spec_.heads ? op_.q_norm : op_.k_norm;
+      if (norm != nullptr) rms_norm(head(h), norm, op_.epsilon);
+      rotate(head(h), position, spec_.rope_frequencies[batch_.sequences()[sequence].rope_set], spec_.rope_scale);
+    }
+    for (int h = 0; h < spec_.kv_heads; ++h) {
+      float* key = cached(sequence, position, h);
+      write_cached(head(spec_.heads + h), spec_.cache_dtype, key);
+      write_cached(head(spec_.heads + spec_.kv_heads + h), spec_.cache_dtype, key + spec_.head_dim);
+    }
+    qkv.resize(spec_.heads * spec_.head_dim);
+    return qkv;
+  }
+
+  void attend(int row, int head, std::span<const double> query, double* out) const {
+    const auto [sequence, position, token] = batch_.rows()[row];
+    std::vector<const float*> keys;
+    Vector scores;
+    for (int key = batch_.first_key(position, op_.group); key <= position; ++key) {
+      keys.push_back(cached(sequence, key, head / (spec_.heads / spec_.kv_heads)));
+      const double score = dot(query, keys.back()) * spec_.scale;
+      scores.push_back(spec_.soft_cap == 0 ? score : spec_.soft_cap * std::tanh(score / spec_.soft_cap));
+    }
+    const double best = std::ranges::max(scores);
+    double total = 0;
+    for (double& score : scores) total += score = std::exp(score - best);
+    for (size_t i = 0; i < keys.size(); ++i) {
+      const double probability = scores[i] / total;
+      for (int d = 0; d < spec_.head_dim; ++d) out[d] += probability * keys[i][spec_.head_dim + d];
+    }
+  }
+
+ private:
+  float* cached(int sequence, int position, int kv_head) const {
+    const int64_t page = batch_.pages(sequence, op_.group)[position / kPageTokens];
+    MILLRACE_CHECK(page >= 0 && page < op_.cache_pages);
+    const int64_t slot = page * kPageTokens + position % kPageTokens;
+    return static_cast<float*>(op_.cache) + (slot * spec_.kv_heads + kv_head) * 2 * spec_.head_dim;
+  }
+
+  const HostBatch& batch_;
+  const AttentionSpec& spec_;
+  const Attention& op_;
+};
+
+class ReferenceBackend final : public HostBackend {
+ public:
+  using HostBackend::HostBackend;
+
+  DeviceInfo info() const override { return {.name = "CPU (reference)", .total_bytes = host_memory().total_bytes}; }
+
+  std::unique_ptr<PackedWeight> pack(std::span<const Weight> parts, const PackOptions& options) override {
+    auto packed = std::make_unique<ReferenceWeight>();
+    packed->parts.assign(parts.begin(), parts.end());
+    packed->options = options;
+    for (const Weight& part : parts) {
+      packed->stacked_rows += part.rows;
+      packed->bytes += stored_bytes(part);
+    }
+    packed->inputs = parts[0].cols;
+    packed->outputs = options.gate == Activation::none ? packed->stacked_rows : packed->stacked_rows / 2;
+    return packed;
+  }
+
+  std::unique_ptr<PackedLora> pack_lora(std::span<const LoraMatrix> matrices) override {
+    auto packed = std::make_unique<ReferenceLora>();
+    packed->matrices.assign(matrices.begin(), matrices.end());
+    return packed;
+  }
+
+  std::unique_ptr<Batch> make_batch(const AttentionSpec& spec, const BatchLimits& limits) override {
+    return std::make_unique<HostBatch>(spec, limits);
+  }
+
+  size_t page_bytes(const AttentionSpec& spec) const override {
+    return sizeof(float) * kPageTokens * spec.kv_heads * 2 * spec.head_dim;
+  }
+
+  void embed(const Batch& batch, const PackedWeight& table, const Token* sampled, float scale, Tensor out) override {
+    const auto& plan = static_cast<const HostBatch&>(batch);
+    for (int row = 0; row < std::ssize(plan.rows()); ++row) {
+      const Token token = plan.token(row, sampled);
+      MILLRACE_CHECK(token < table.outputs);
+      std::vector<float> values = static_cast<const ReferenceWeight&>(table).row(token);
+      for (float& value : values) value *= scale;
+      store_row(values, out, row);
+    }
+  }
+
+  void add_norm(const AddNorm& op) override {
+    for (int row = 0; row < op.residual.rows; ++row) {
+      Vector values = read_vector(op.residual, row);
+      if (op.delta.data != nullptr) {
+        Vector delta = read_vector(op.delta, row);
+        if (op.delta_weight != nullptr) rms_norm(delta, op.delta_weight, op.epsilon);
+        for (size_t i = 0; i < values.size(); ++i) values[i] += delta[i];
+        write_vector(values, op.residual, row);
+      }
+      rms_norm(values, op.weight, op.epsilon);
+      write_vector(values, op.out, row);
+    }
+  }
+
+  void linear(const Linear& op) override {
+    const auto& weight = static_cast<const ReferenceWeight&>(*op.weight);
+    MILLRACE_CHECK(op.in.cols == weight.inputs);
+    std::vector<Vector> in(op.in.rows);
+    std::vector<Vector> out(op.in.rows, Vector(weight.stacked_rows));
+    for (int row = 0; row < op.in.rows; ++row) {
+      in[row] = read_vector(op.in, row);
+      if (op.accumulate) out[row] = read_vector(op.out, row);
+    }
+    pool_.parallel_for(weight.stacked_rows, [&](int64_t output, int /*thread*/) {
+      const std::vector<float> values = weight.row(static_cast<int>(output));
+      const double bias = op.bias == nullptr ? 0 : op.bias[output];
+      for (int row = 0; row < op.in.rows; ++row) out[row][output] += dot(in[row], values.data()) + bias;
+    });
+    const Activation gate = weight.options.gate;
+    for (int row = 0; row < op.in.rows; ++row) {
+      write_vector(gate == Activation::none ? out[row] : gated(out[row], gate), op.out, row);
+    }
+  }
+
+  void attention(const Batch& batch, const Attention& op) override {
+    const auto& plan = static_cast<const HostBatch&>(batch);
+    const ReferenceAttention layer(plan, op);
+    const int head_dim = plan.spec().head_dim;
+    std::vector<Vector> queries(plan.rows().size());
+    pool_.parallel_for(std::ssize(queries), [&](int64_t row, int /*thread*/) { queries[row] = layer.prepare(row); });
+    pool_.parallel_for(std::ssize(queries), [&](int64_t row, int /*thread*/) {
+      Vector out(queries[row].size());
+      for (int head = 0; head < plan.spec().heads; ++head) {
+        layer.attend(row, head, std::span(queries[row]).subspan(head * head_dim, head_dim), &out[head * head_dim]);
+      }
+      write_vector(out, op.out, row);
+    });
+  }
+
+  void add_lora(const Batch& batch, const PackedLora& lora, Tensor in, Tensor out) override {
+    const auto& plan = static_cast<const HostBatch&>(batch);
+    for (int row = 0; row < std::ssize(plan.rows()); ++row) {
+      const Vector x = read_vector(in, row);
+      Vector y = read_vector(out, row);
+      for (const LoraMatrix& matrix : static_cast<const ReferenceLora&>(lora).matrices) {
+        if (matrix.adapter != plan.sequences()[plan.rows()[row].sequence].adapter) continue;
+        Vector low(matrix.rank);
+        for (int r = 0; r < matrix.rank; ++r) low[r] = dot(x, &matrix.a[r * x.size()]);
+        for (int i = 0; i < matrix.outputs; ++i) y[matrix.first_output + i] += dot(low, &matrix.b[i * low.size()]);
+      }
+      write_vector(y, out, row);
+    }
+  }
+
+  void gate(Tensor in, Activation activation, Tensor out) override {
+    for (int row = 0; row < in.rows; ++row) write_vector(gated(read_vector(in, row), activation), out, row);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_reference_backend(const BackendOptions& options) {
+  return std::make_unique<ReferenceBackend>(options.threads);
+}
+
+}  // namespace millrace
