@@ -22,7 +22,7 @@ class Checkpoint {
   // A small file such as "tokenizer.json" or "generation_config.json". GGUF makes them from its metadata.
   virtual std::optional<Bytes> file(const std::string& name) const = 0;
 
-  // What the weights are: "none", "fp8", "awq", "gptq", "int4", "exl2" or "gguf".
+  // What the weights are: "none", "fp8", "awq", "gptq", "int4", "int8", "exl2" or "gguf".
   virtual std::string quantization() const = 0;
 
   // Every tensor, by the name it has in a plain checkpoint: a quantised matrix appears once, as "....weight".
@@ -34,7 +34,7 @@ class Checkpoint {
 };
 
 // A folder or a GGUF file. Weights are not touched until names, matrix or vector is called, so a folder with only a
-// config and a tokenizer opens.
-std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& path);
+// config and a tokenizer opens. `threads` convert each matrix; 0 means default_thread_count().
+std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& path, int threads = 0);
 
 }  // namespace millrace

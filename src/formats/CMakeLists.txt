@@ -1,0 +1,1 @@
+millrace_library(formats HOT DEPS millrace_weights)
