@@ -1,1 +1,1 @@
-millrace_library(model DEPS millrace_backend $<TARGET_NAME_IF_EXISTS:millrace_formats>)
+millrace_library(model DEPS millrace_backend millrace_formats deps::pcre2-8)

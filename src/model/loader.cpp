@@ -8,6 +8,7 @@
 #include "base/progress.h"
 #include "base/thread_pool.h"
 #include "formats/checkpoint.h"
+#include "model/adapter.h"
 #include "model/projections.h"
 #include "model/quantization_plan.h"
 #include "model/weight_source.h"
@@ -21,18 +22,23 @@ class Loader {
  public:
   Loader(const Checkpoint& checkpoint, const ModelSpec& spec, Backend& backend, const ModelOptions& options)
       : spec_(spec),
+        stored_spec_(spec),
         backend_(backend),
         plan_(plan_quantization(options.quantization, checkpoint.quantization(), options.dummy_weights)),
         pool_(options.threads) {
-    if (!options.adapters.empty()) fail("this build cannot load adapters");
+    for (const std::filesystem::path& folder : options.adapters) {
+      adapters_.push_back(read_adapter(folder, spec, static_cast<int>(adapters_.size())));
+    }
     const DType dummy_dtype = backend.info().is_gpu ? backend.activation_dtype() : spec.checkpoint_dtype;
     source_ = options.dummy_weights ? dummy_source(spec, plan_.at_load ? "none" : plan_.name, dummy_dtype)
                                     : checkpoint_source(checkpoint, spec);
+    if (source_->splits_projections()) stored_spec_.traits.fused_projections = false;
   }
 
   PackedModel load() && {
     Progress progress("Loading weights", spec_.layers, "layers");
     model_.quantization = plan_.name;
+    model_.has_adapters = !adapters_.empty();
     pack_vocabulary();
 
     const auto start_reading = [this](int layer) { return std::async(std::launch::async, &Loader::read, this, layer); };
@@ -51,10 +57,7 @@ class Loader {
  private:
   // Unpacking a file's layout and quantising take the host's time, so they run while the previous layer is packed.
   LayerMatrices read(int layer) {
-    std::vector<Module> modules;
-    for (const Projection projection : kProjections) {
-      for (Module& module : projection_modules(spec_, layer, projection)) modules.push_back(std::move(module));
-    }
+    const std::vector<Module> modules = layer_modules(stored_spec_, layer);
     std::vector<Weight> weights(modules.size());
     pool_.parallel_for(std::ssize(modules), [&](int64_t i, int /*thread*/) {
       weights[i] = source_->matrix(modules[i].name + ".weight", modules[i].rows, modules[i].cols);
@@ -118,7 +121,7 @@ class Loader {
   PackedProjection pack_projection(int layer, Projection projection, const LayerMatrices& matrices, bool has_bias) {
     std::vector<Weight> parts;
     std::vector<float> biases;
-    for (const Module& module : projection_modules(spec_, layer, projection)) {
+    for (const Module& module : projection_modules(stored_spec_, layer, projection)) {
       parts.push_back(matrices.at(module.name));
       if (!has_bias) continue;
       const std::vector<float> bias = source_->bias(module.name + ".bias", module.rows);
@@ -134,7 +137,18 @@ class Loader {
     PackedProjection packed;
     packed.weight = pack(parts, options);
     if (has_bias) packed.bias = upload(biases);
+    packed.lora = pack_adapters(layer, projection);
     return packed;
+  }
+
+  std::unique_ptr<PackedLora> pack_adapters(int layer, Projection projection) {
+    std::vector<LoraMatrix> matrices;
+    for (Adapter& adapter : adapters_) {
+      for (const Module& module : projection_modules(spec_, layer, projection)) {
+        if (auto entry = adapter.extract(module.name)) matrices.push_back(std::move(entry.mapped()));
+      }
+    }
+    return matrices.empty() ? nullptr : backend_.pack_lora(matrices);
   }
 
   std::unique_ptr<PackedWeight> pack(std::span<const Weight> parts, const PackOptions& options) {
@@ -152,10 +166,12 @@ class Loader {
   }
 
   const ModelSpec& spec_;
+  ModelSpec stored_spec_;  // The same, with the projections as this checkpoint holds them.
   Backend& backend_;
   const QuantizationPlan plan_;
   ThreadPool pool_;
   std::unique_ptr<WeightSource> source_;
+  std::vector<Adapter> adapters_;
   PackedModel model_;
 };
 

@@ -44,7 +44,8 @@ class Model {
   void copy_pages(std::span<const Backend::PageCopy> copies);
 
   // Enqueues a step. Returns the final, normed hidden states, [layout.output_rows.size(), hidden_size] activations,
-  // which stay valid for the ops that are enqueued before the next step. `sampled` resolves pending tokens.
+  // which stay valid for the ops that are enqueued before the next step. `sampled` resolves pending tokens; recorded
+  // steps keep its address, so it must be the same every time.
   Tensor forward(const BatchLayout& layout, const Token* sampled);
 
   // out = FP32 [hidden.rows, vocab_size], before the soft cap. Needs spec().has_head.

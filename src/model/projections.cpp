@@ -31,4 +31,12 @@ std::vector<Module> projection_modules(const ModelSpec& spec, int layer, Project
   return modules;
 }
 
+std::vector<Module> layer_modules(const ModelSpec& spec, int layer) {
+  std::vector<Module> modules;
+  for (const Projection projection : kProjections) {
+    for (const Module& module : projection_modules(spec, layer, projection)) modules.push_back(module);
+  }
+  return modules;
+}
+
 }  // namespace millrace

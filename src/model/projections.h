@@ -23,6 +23,7 @@ struct Module {
 };
 
 std::vector<Module> projection_modules(const ModelSpec& spec, int layer, Projection projection);
+std::vector<Module> layer_modules(const ModelSpec& spec, int layer);  // Of all four.
 
 std::string layer_prefix(int layer);  // "layers.3."
 

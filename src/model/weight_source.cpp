@@ -16,13 +16,6 @@ namespace {
 
 constexpr const char* kBodyPrefix = "model.";
 
-// Older checkpoints store RoPE's frequencies, which the config gives too. FP8 ones may store one cache scale for a
-// whole layer, where our cache finds its own for each token and head.
-bool is_redundant_tensor(std::string_view name) {
-  return name.ends_with(".rotary_emb.inv_freq") || name.ends_with(".k_scale") || name.ends_with(".v_scale") ||
-         name.ends_with(".kv_scale") || name.ends_with(".q_scale") || name.ends_with(".prob_scale");
-}
-
 bool are_equal_dense(const Weight& left, const Weight& right) {
   const auto* a = std::get_if<Dense>(&left.segments.front().layout);
   const auto* b = std::get_if<Dense>(&right.segments.front().layout);
@@ -33,10 +26,12 @@ class CheckpointSource final : public WeightSource {
  public:
   CheckpointSource(const Checkpoint& checkpoint, const ModelSpec& spec) : checkpoint_(checkpoint), spec_(spec) {
     for (std::string& name : checkpoint.names()) {
-      if (!is_redundant_tensor(name)) unused_.insert(std::move(name));
+      // Older checkpoints store RoPE's frequencies, which the config gives too.
+      if (!name.ends_with(".rotary_emb.inv_freq")) unused_.insert(std::move(name));
     }
     stores_head_ = unused_.erase(kHeadName) > 0;
     if (!unused_.contains(kEmbeddingsName)) prefix_ = kBodyPrefix;
+    splits_projections_ = unused_.contains(prefix_ + "layers.0.self_attn.q_proj.weight");
   }
 
   Weight matrix(const std::string& name, int rows, int cols) override {
@@ -58,6 +53,8 @@ class CheckpointSource final : public WeightSource {
                                             matrix(kEmbeddingsName, spec_.vocab_size, spec_.hidden_size));
   }
 
+  bool splits_projections() override { return splits_projections_; }
+
   void check_all_used() override {
     if (unused_.empty()) return;
     fail(
@@ -78,6 +75,7 @@ class CheckpointSource final : public WeightSource {
   const ModelSpec& spec_;
   std::string prefix_;
   bool stores_head_ = false;
+  bool splits_projections_ = false;
   std::mutex mutex_;
   std::set<std::string> unused_;
 };
@@ -113,6 +111,7 @@ class DummySource final : public WeightSource {
   }
 
   bool has_own_head() override { return !spec_.tied_embeddings; }
+  bool splits_projections() override { return false; }
   void check_all_used() override {}
 
  private:

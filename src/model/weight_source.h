@@ -25,6 +25,9 @@ class WeightSource {
   // Whether there is an output head that is not the embedding table.
   virtual bool has_own_head() = 0;
 
+  // Whether queries, keys, values, gate and up are stored apart although the family fuses them, as EXL2 does.
+  virtual bool splits_projections() = 0;
+
   // Throws for a tensor that was never asked for: the config then describes another model than the weights do.
   virtual void check_all_used() = 0;
 };

@@ -1,0 +1,24 @@
+// Which of a repository's files a run needs. Repositories often hold the same weights in several formats.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace millrace {
+
+enum class Wanted { model, model_without_weights, gguf, adapter };
+
+struct FileQuery {
+  std::string repo;
+  Wanted wanted = Wanted::model;
+  std::string gguf_file;
+};
+
+// `fetch` makes one of `files` local; it is called for a sharded model's index. Throws if something needed is absent.
+std::vector<std::string> select_files(const FileQuery& query, const std::set<std::string>& files,
+                                      const std::function<std::filesystem::path(const std::string&)>& fetch);
+
+}  // namespace millrace
