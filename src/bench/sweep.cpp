@@ -1,0 +1,194 @@
+#include "bench/sweep.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <utility>
+
+#include "base/arithmetic.h"
+#include "base/json.h"
+#include "bench/driver.h"
+#include "bench/prompts.h"
+#include "bench/result_file.h"
+#include "bench/table.h"
+
+namespace millrace {
+namespace {
+
+template <typename T>
+Json unless_unset(const T& value) {
+  return value == T{} ? Json() : Json(value);
+}
+
+Json load_fields(const Load& load, bool random_prompts) {
+  return {{"input_len", random_prompts ? Json(load.input_len) : Json()},
+          {"output_len", load.output_len},
+          {"shared_prefix_len", load.shared_prefix_len},
+          {"num_prompts", unless_unset(load.num_prompts)},
+          {"concurrency", unless_unset(load.concurrency)},
+          {"request_rate", unless_unset(load.request_rate)},
+          {"duration", unless_unset(load.duration)}};
+}
+
+Json engine_settings(const EngineOptions& options) {
+  return {{"model", options.model},
+          {"revision", unless_unset(options.revision)},
+          {"load_format", options.dummy_weights ? "dummy" : "auto"},
+          {"device", options.device},
+          {"dtype", options.dtype ? dtype_name(*options.dtype) : "auto"},
+          {"quantization", unless_unset(options.quantization)},
+          {"kv_cache_dtype", options.fp8_cache ? "fp8" : "auto"},
+          {"max_model_len", unless_unset(options.max_model_len)},
+          {"max_num_seqs", unless_unset(options.max_num_seqs)},
+          {"max_num_batched_tokens", unless_unset(options.max_num_batched_tokens)},
+          {"gpu_memory_utilization", unless_unset(options.gpu_memory_utilization)},
+          {"memory_limit", unless_unset(options.memory_limit)},
+          {"prefix_caching", options.prefix_caching},
+          {"chunked_prefill", options.chunked_prefill},
+          {"scheduling", options.workload == Workload::batch ? "batch" : "interactive"},
+          {"deterministic", options.deterministic},
+          {"seed", options.seed},
+          {"threads", unless_unset(options.threads)}};
+}
+
+Json sweep_settings(const Sweep& sweep) {
+  const auto given = [](const std::optional<double>& value) { return value ? Json(*value) : Json(); };
+  Json settings = {
+      {"url", unless_unset(sweep.url)},
+      {"dataset", sweep.dataset.empty() ? "random" : sweep.dataset.string()},
+      {"warmup", given(sweep.warmup_seconds)},
+      {"price_per_hour", given(sweep.price_per_hour)},
+      {"goodput_ms",
+       {{"ttft", given(sweep.limits.ttft)}, {"tpot", given(sweep.limits.tpot)}, {"e2e", given(sweep.limits.e2e)}}}};
+  for (const EngineOptions& options : sweep.engines) {
+    settings["models"].push_back(sweep.url.empty() ? engine_settings(options) : Json{{"model", options.model}});
+  }
+  for (const Load& load : sweep.loads) settings["loads"].push_back(load_fields(load, sweep.dataset.empty()));
+  return settings;
+}
+
+Json target_fields(const EngineOptions& options, const TargetInfo& info) {
+  return {{"model", options.model},
+          {"random_weights", options.dummy_weights},
+          {"device", unless_unset(info.device)},
+          {"dtype", unless_unset(info.dtype)},
+          {"quantization", unless_unset(info.quantization.empty() ? options.quantization : info.quantization)},
+          {"kv_cache_dtype", unless_unset(info.cache_dtype.empty() && options.fp8_cache ? "fp8" : info.cache_dtype)},
+          {"max_num_seqs", unless_unset(info.max_num_seqs)},
+          {"max_num_batched_tokens", unless_unset(info.max_num_batched_tokens)},
+          {"weight_bytes", unless_unset(info.weight_bytes)},
+          {"cache_bytes", unless_unset(info.cache_bytes)},
+          {"load_seconds", unless_unset(info.load_seconds)}};
+}
+
+int default_prompt_count(const Load& load, const TargetInfo& info) {
+  if (load.request_rate > 0) return static_cast<int>(std::clamp(std::ceil(load.request_rate * 30), 8.0, 1e6));
+  if (load.concurrency > 0) return 4 * load.concurrency;
+  if (info.is_cpu) return 16;
+  return info.max_num_seqs > 0 ? 2 * info.max_num_seqs : 256;
+}
+
+// Enough to touch the weights, open connections and record the usual graphs, at a small part of a cell's cost.
+Load brief_warmup(Load load, const TargetInfo& info) {
+  const int token_budget = info.is_cpu ? 32 : 16384;
+  load.input_len = std::min(load.input_len, token_budget);
+  load.output_len = std::min(load.output_len, 4);
+  load.num_prompts = std::min(token_budget / load.input_len, load.concurrency > 0 ? load.concurrency : 1024);
+  return {.input_len = load.input_len, .output_len = load.output_len, .num_prompts = load.num_prompts};
+}
+
+Load timed_warmup(Load load, double seconds) {
+  if (load.concurrency == 0 && load.request_rate == 0) load.concurrency = load.num_prompts;
+  load.num_prompts = 0;
+  load.duration = seconds;
+  return load;
+}
+
+class SweepRunner {
+ public:
+  explicit SweepRunner(const Sweep& sweep) : sweep_(sweep), results_(sweep.json, sweep_settings(sweep), sweep.resume) {
+    if (!sweep.dataset.empty()) dataset_.emplace(sweep.dataset);
+  }
+
+  SweepOutcome run() {
+    for (const EngineOptions& options : sweep_.engines) {
+      for (size_t i = 0; i < sweep_.loads.size(); ++i, ++cell_) {
+        if (cell_ == results_.cells().size()) results_.add(measure(options, sweep_.loads[i]));
+        show(results_.cells()[cell_], i == 0);
+      }
+      target_.reset();  // The next model needs its memory.
+      open_error_.clear();
+    }
+    results_.finish();
+    return outcome_;
+  }
+
+ private:
+  void open(const EngineOptions& options) {
+    try {
+      target_ = sweep_.open(options);
+      if (dataset_ && sweep_.url.empty()) dataset_->rewind();  // A new engine has an empty cache.
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::usage || sweep_.engines.size() == 1) throw;
+      open_error_ = error.what();
+    }
+  }
+
+  Json measure(const EngineOptions& options, Load load) {
+    if (!target_ && open_error_.empty()) open(options);
+    const TargetInfo info = target_ ? target_->info() : TargetInfo{};
+    if (load.num_prompts == 0 && load.duration == 0) load.num_prompts = default_prompt_count(load, info);
+
+    std::string obstacle = open_error_;
+    if (!dataset_ && info.max_model_len > 0 && load.input_len + load.output_len > info.max_model_len) {
+      obstacle = fmt::format("does not fit: {} + {} tokens, where the engine takes {}", load.input_len, load.output_len,
+                             info.max_model_len);
+    }
+    Json cell = target_fields(options, info);
+    cell.update(load_fields(load, !dataset_));
+    cell.update(
+        summarize(obstacle.empty() ? warm_and_drive(load) : Measurement{}, sweep_.price_per_hour, sweep_.limits));
+    if (!obstacle.empty()) cell["error"] = obstacle;
+    return cell;
+  }
+
+  Measurement warm_and_drive(const Load& load) {
+    const TargetInfo& info = target_->info();
+    const uint64_t cell_key = random_bits(sweep_.seed, cell_);
+    if (sweep_.warmup_seconds != 0.0) {
+      const Load warmup = sweep_.warmup_seconds ? timed_warmup(load, *sweep_.warmup_seconds) : brief_warmup(load, info);
+      drive(*target_, warmup, random_prompts(warmup, info, random_bits(cell_key, 0)), random_bits(cell_key, 1),
+            Stragglers::cancel);
+    }
+    const PromptSource prompts =
+        dataset_ ? dataset_->prompts(load.output_len) : random_prompts(load, info, random_bits(cell_key, 2));
+    return drive(*target_, load, prompts, random_bits(cell_key, 3));
+  }
+
+  void show(const Json& cell, bool first_of_model) {
+    std::fputs(((first_of_model ? table_heading(cell) : "") + table_row(cell)).c_str(), stdout);
+    std::fflush(stdout);
+    outcome_.measured_cells += cell["seconds"].is_null() ? 0 : 1;
+    outcome_.faulty_cells += cell["error"].is_null() ? 0 : 1;
+  }
+
+  const Sweep& sweep_;
+  ResultFile results_;
+  std::optional<Dataset> dataset_;
+  std::unique_ptr<Target> target_;
+  std::string open_error_;
+  size_t cell_ = 0;
+  SweepOutcome outcome_;
+};
+
+}  // namespace
+
+SweepOutcome run_sweep(const Sweep& sweep) {
+  const SweepOutcome outcome = SweepRunner(sweep).run();
+  std::fputs("\nLatencies are in milliseconds. ~ marks a p99 from fewer than 100 samples.\n", stdout);
+  return outcome;
+}
+
+}  // namespace millrace

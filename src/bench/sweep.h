@@ -1,0 +1,38 @@
+// `millrace bench`: every load on every model, as a table on standard output and a result file.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "bench/load.h"
+#include "bench/summary.h"
+#include "bench/target.h"
+#include "engine/options.h"
+
+namespace millrace {
+
+struct Sweep {
+  std::vector<EngineOptions> engines;  // Of a server, only `model` counts.
+  std::function<std::unique_ptr<Target>(const EngineOptions&)> open;
+  std::string url;  // Recorded; empty in process.
+  std::vector<Load> loads;
+  std::filesystem::path dataset;         // Empty: random prompts.
+  std::optional<double> warmup_seconds;  // Default: a few short requests.
+  uint64_t seed = 0;                     // Of the prompts and their arrival times.
+  std::optional<double> price_per_hour;
+  LatencyLimits limits;
+  std::filesystem::path json;
+  bool resume = false;
+};
+
+struct SweepOutcome {
+  int measured_cells = 0;  // With a request that succeeded.
+  int faulty_cells = 0;    // With one that failed, or with a model or a length that did not fit.
+};
+
+SweepOutcome run_sweep(const Sweep& sweep);
+
+}  // namespace millrace
