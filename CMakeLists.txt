@@ -8,6 +8,7 @@ set(MILLRACE_SANITIZE "" CACHE STRING "Sanitizers, as in address,undefined")
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
+include(cmake/Unity.cmake)
 
 millrace_add_subdirectories(src)
 
@@ -16,3 +17,5 @@ if(MILLRACE_TESTS)
   find_package(GTest REQUIRED)
   millrace_add_subdirectories(tests)
 endif()
+
+millrace_unite_targets(${PROJECT_SOURCE_DIR})

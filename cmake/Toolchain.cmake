@@ -42,6 +42,11 @@ if(MILLRACE_CUDA)
     endif()
     enable_language(CUDA)
     set(CMAKE_CUDA_STANDARD 20)
+    # CMake learnt how to ask nvcc for C++20 only in 3.25.2.
+    set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+    set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+    # ccache cannot make the path in "-isystem=PATH" relative, which would tie each entry to one checkout.
+    set(CMAKE_INCLUDE_SYSTEM_FLAG_CUDA "-isystem ")
     set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
     find_package(CUDAToolkit REQUIRED)
   else()
