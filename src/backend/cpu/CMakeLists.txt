@@ -1,0 +1,1 @@
+millrace_library(backend_cpu HOT DEPS millrace_backend_reference)

@@ -1,0 +1,3 @@
+millrace_test(conformance HOT DEPS millrace_backend_reference millrace_backend_cpu millrace_backend_cuda)
+
+millrace_add_subdirectories(${CMAKE_CURRENT_SOURCE_DIR})
