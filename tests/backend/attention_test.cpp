@@ -126,6 +126,7 @@ const Matrix& exact_attention(const std::string& name, const Script& script, Att
 Expected expect_attention(const Matrix& exact, const AttentionSpec& spec, DType activations, DType out) {
   const float relative = (1 + kScoreDeviation) * (roundoff(activations) + roundoff(spec.cache_dtype)) / 2;
   Expected expected(exact);
+  expected.worst_ratio = 12;  // The tail is long: where two keys compete, one score's error moves the whole head.
   for_each_row(exact.rows, exact.cols, [&](int row) {
     for (int first = 0; first < exact.cols; first += spec.head_dim) {
       const auto head = exact[row].subspan(first, spec.head_dim);

@@ -11,8 +11,6 @@
 namespace millrace::testing {
 namespace {
 
-constexpr float kWorstErrorRatio = 5;
-
 float largest_magnitude(std::span<const float> values) {
   float largest = 0;
   for (const float value : values) largest = std::max(largest, std::fabs(value));
@@ -44,8 +42,6 @@ struct ErrorSums {
   float worst_ratio = 0;
   int64_t not_finite = 0;
 
-  bool wrong() const { return not_finite > 0 || worst_ratio > kWorstErrorRatio; }
-
   void add(float got, float want, float allowed) {
     const float difference = std::fabs(got - want);
     if (!std::isfinite(difference + allowed)) {
@@ -76,7 +72,7 @@ std::string locate_errors(const Matrix& got, const Expected& expected, const std
     const auto want = expected.values[source(row)];
     const auto allowed = expected.errors[source(row)];
     for (int col = 0; col < got.cols; ++col) {
-      if (std::fabs(got[row][col] - want[col]) <= kWorstErrorRatio * allowed[col]) continue;
+      if (std::fabs(got[row][col] - want[col]) <= expected.worst_ratio * allowed[col]) continue;
       if (first.empty()) first = fmt::format("[{},{}]={:.5g} not {:.5g}", row, col, got[row][col], want[col]);
       rows[row] = true;
       cols[col] = true;
@@ -165,11 +161,12 @@ Verdict compare(const Matrix& got, const Expected& expected, std::span<const int
   for (const ErrorSums& sums : row_sums) total.add(sums);
 
   const double typical_ratio = std::sqrt(total.ratio / static_cast<double>(got.values.size()));
-  Verdict verdict{!total.wrong() && typical_ratio <= 1,
+  const bool scattered = total.not_finite > 0 || total.worst_ratio > expected.worst_ratio;
+  Verdict verdict{!scattered && typical_ratio <= 1,
                   fmt::format("rel {:.2g}, of limit: rms {:.2g} max {:.2g}", std::sqrt(total.error / total.value),
-                              typical_ratio, total.worst_ratio / kWorstErrorRatio)};
+                              typical_ratio, total.worst_ratio / expected.worst_ratio)};
   if (total.not_finite > 0) verdict.text += fmt::format(", {} NaN/unwritten", total.not_finite);
-  if (total.wrong()) verdict.text += locate_errors(got, expected, source);
+  if (scattered) verdict.text += locate_errors(got, expected, source);
   return verdict;
 }
 

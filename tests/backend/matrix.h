@@ -40,7 +40,7 @@ float root_mean_square(std::span<const float> values);
 float roundoff(DType dtype);
 
 // What a result should be, and the error expected of each element. A result conforms when no element is off by more
-// than five times its expected error, and the root mean square of those ratios is at most one.
+// than `worst_ratio` times its expected error, and the root mean square of those ratios is at most one.
 struct Expected {
   explicit Expected(Matrix exact = {}) : values(std::move(exact)), errors(values.rows, values.cols) {}
 
@@ -49,6 +49,7 @@ struct Expected {
 
   Matrix values;
   Matrix errors;
+  float worst_ratio = 5;
 };
 
 struct Verdict {
