@@ -10,6 +10,7 @@
 
 namespace millrace {
 
+class Backend;
 class TextModel;
 
 // Fixed once the engine has started.
@@ -52,6 +53,7 @@ using RequestId = uint64_t;
 class Engine {
  public:
   explicit Engine(const EngineOptions& options);
+  Engine(const EngineOptions& options, std::unique_ptr<Backend> backend);  // In place of EngineOptions::device.
   ~Engine();  // Drops what is unfinished; no sink is called once it has returned.
 
   const EngineOptions& options() const;

@@ -1,6 +1,7 @@
 // The settings of an engine: the flags that every command with a model takes. 0 and empty mean "choose".
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -44,6 +45,7 @@ struct EngineOptions {
   bool deterministic = false;
   uint64_t seed = 0;
   int threads = 0;
+  std::chrono::milliseconds device_timeout{100'000};  // A GPU that takes longer over a step counts as hung.
 
   std::string chat_template_file;
   std::string chat_template_kwargs;   // A JSON object.

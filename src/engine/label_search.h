@@ -1,0 +1,59 @@
+// The task of a Choose request: a best-first search of the label tree.
+//
+// A branch's probability bounds the total of the labels below it. So the search ends once no unexplored branch can
+// hold the winner, and all of them together cannot move its share by more than kConfidenceTolerance. It goes in rounds,
+// each decided only when the last is complete, so that what is explored never depends on how steps were filled.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engine/label_tree.h"
+#include "engine/task.h"
+
+namespace millrace {
+
+inline constexpr double kConfidenceTolerance = 0.01;
+
+class LabelSearch final : public Task {
+ public:
+  LabelSearch(TaskContext& context, std::shared_ptr<Recipient> recipient, Request& request,
+              std::shared_ptr<const LabelTree> tree);
+
+  void start() override;
+  void ask(const OutputRows& rows) override;
+  void commit(int part) override;
+  void cancel(int choice) override;
+
+ private:
+  // A node whose run's first token has been scored.
+  struct Branch {
+    int node = 0;
+    int parent = 0;  // An index into `visits_`.
+    double logprob = 0;
+  };
+
+  // A node that is, or was, computed. Its sequence is kept for as long as a child may fork from it.
+  struct Visit {
+    int node = 0;
+    double logprob = 0;  // Of the tokens that are scored so far.
+    int scored = 0;      // How many of the run's those are.
+    SequenceId sequence = kNoSequence;
+    int open_children = 0;
+    int first_answer = 0;
+    int answer_rows = 0;
+  };
+
+  bool close_visit(int part, int answer);
+  void next_round();
+  void explore(const Branch& branch);
+  Event& finish(FinishReason reason);
+
+  std::shared_ptr<const LabelTree> tree_;
+  std::vector<Visit> visits_;
+  int incomplete_ = 0;
+  std::vector<Branch> frontier_;
+  std::vector<Branch> leaves_;  // Fully scored.
+};
+
+}  // namespace millrace

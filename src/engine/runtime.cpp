@@ -1,0 +1,217 @@
+#include "engine/runtime.h"
+
+#include <algorithm>
+#include <charconv>
+#include <chrono>
+#include <future>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cuda/cuda_backend.h"
+#include "base/log.h"
+#include "base/progress.h"
+#include "engine/sizing.h"
+#include "formats/checkpoint.h"
+#include "hub/hub.h"
+#include "scheduler/page_tables.h"
+#include "text/text_model.h"
+
+namespace millrace {
+namespace {
+
+int parse_cuda_index(std::string_view device) {
+  if (device == "cuda") return 0;
+  constexpr std::string_view kPrefix = "cuda:";
+  if (device.starts_with(kPrefix)) {
+    int index = -1;
+    const char* end = device.data() + device.size();
+    if (std::from_chars(device.data() + kPrefix.size(), end, index).ptr == end && index >= 0) return index;
+  }
+  fail_usage("--device must be auto, cpu, cuda or cuda:N, not '{}'", device);
+}
+
+// The GPU to use, or none for the CPU.
+std::optional<int> choose_gpu(const EngineOptions& options) {
+  if (options.device == "cpu") return {};
+  const bool is_auto = options.device == "auto";
+  const int index = is_auto ? 0 : parse_cuda_index(options.device);
+  if (options.dtype == DType::f32) {
+    if (!is_auto) fail_usage("--dtype float32 runs on the CPU only: leave it out, or give --device cpu");
+    log_info("Using the CPU, because --dtype float32 runs nowhere else");
+    return {};
+  }
+  const CudaProbe probe = probe_cuda();
+  if (probe.broken)
+    fail("there is a GPU, but it cannot be used: {}. To do without it, give --device cpu", probe.reason);
+  if (probe.devices == 0 && is_auto) {
+    log_info("Using the CPU: {}", probe.reason);
+    return {};
+  }
+  if (probe.devices == 0) fail("--device {} needs a GPU: {}", options.device, probe.reason);
+  if (index >= probe.devices) fail("there is no {}: the last GPU is cuda:{}", options.device, probe.devices - 1);
+  if (is_auto)
+    log_info("Using cuda:0, {}", probe.devices == 1 ? "the only GPU" : "the first GPU; --device picks another");
+  return index;
+}
+
+DType choose_dtype(const EngineOptions& options, const ModelSpec& spec, bool is_gpu) {
+  if (options.dtype) return *options.dtype;
+  return is_gpu && spec.checkpoint_dtype == DType::f32 ? DType::bf16 : spec.checkpoint_dtype;
+}
+
+// Refuses what needs no model to be seen as wrong, before anything is downloaded.
+void check_options(const EngineOptions& options) {
+  if (options.dtype == DType::f32 && options.fp8_cache) {
+    fail_usage("--dtype float32 rounds no cache entry, so it cannot go with --kv-cache-dtype fp8");
+  }
+  if (!options.chunked_prefill && options.max_num_batched_tokens > 0 &&
+      options.max_num_batched_tokens < options.max_model_len) {
+    fail_usage("without chunked prefill, --max-num-batched-tokens ({}) must be at least --max-model-len ({})",
+               options.max_num_batched_tokens, options.max_model_len);
+  }
+}
+
+std::shared_ptr<const TextModel> load_text(const Checkpoint& checkpoint, const EngineOptions& options, int vocab_size) {
+  const FileSource files = [&](const std::string& name) { return checkpoint.file(name); };
+  if (!Tokenizer::exists(files)) {
+    if (!options.dummy_weights) log_warning("{} has no tokenizer, so it takes and gives only token ids", options.model);
+    return nullptr;
+  }
+  auto text = std::make_shared<const TextModel>(
+      files, TextOptions{options.chat_template_file, options.chat_template_kwargs, options.parse_control_tokens});
+  text->check_fits(vocab_size);
+  return text;
+}
+
+std::vector<Token> all_stop_tokens(const ModelSpec& spec, const TextModel* text) {
+  std::vector<Token> tokens = spec.stop_tokens;
+  if (text != nullptr) tokens.insert(tokens.end(), text->stop_tokens().begin(), text->stop_tokens().end());
+  std::erase_if(tokens, [&](Token token) { return token < 0 || token >= spec.vocab_size; });
+  std::ranges::sort(tokens);
+  tokens.erase(std::unique(tokens.begin(), tokens.end()), tokens.end());
+  return tokens;
+}
+
+SamplingParams default_sampling(const SamplingDefaults& defaults) {
+  SamplingParams sampling;
+  sampling.temperature = defaults.temperature.value_or(sampling.temperature);
+  sampling.top_k = defaults.top_k.value_or(sampling.top_k);
+  sampling.top_p = defaults.top_p.value_or(sampling.top_p);
+  sampling.min_p = defaults.min_p.value_or(sampling.min_p);
+  sampling.repetition_penalty = defaults.repetition_penalty.value_or(sampling.repetition_penalty);
+  return sampling;
+}
+
+uint64_t spare_now(const EngineOptions& options, const Backend& backend) {
+  const DeviceInfo device = backend.info();
+  return spare_bytes(options, {device.is_gpu, device.total_bytes, backend.free_bytes(), backend.used_bytes()});
+}
+
+// Sizes the pool for the memory that is spare now, and returns the part of `context` that it can hold.
+int fit_context(Runtime& runtime, const EngineOptions& options, int context) {
+  const uint64_t spare = spare_now(options, *runtime.backend);
+  choose_pages(runtime.scheduling, spare / runtime.model->page_bytes(), context, runtime.info.is_gpu);
+  const int longest = longest_sequence(runtime.scheduling);
+  if (longest == 0) {
+    fail("no memory is left for the cache: the model takes {}. Allow more memory, or use --quantization",
+         format_bytes(runtime.backend->used_bytes()));
+  }
+  return std::min(context, longest);
+}
+
+void allocate_memory(Runtime& runtime, const EngineOptions& options) {
+  Model& model = *runtime.model;
+  const bool is_gpu = runtime.info.is_gpu;
+  const uint64_t spare = spare_now(options, *runtime.backend);
+  SchedulerConfig& config = runtime.scheduling = choose_steps(options, model.spec(), is_gpu, spare);
+
+  int wanted = options.max_model_len > 0 ? options.max_model_len : model.spec().max_context;
+  if (!options.chunked_prefill && wanted > config.step_tokens) {
+    wanted = config.step_tokens;
+    log_warning("without chunked prefill, the context is limited to --max-num-batched-tokens: {}", wanted);
+  }
+  // The working memory depends on the context, and the context on what that leaves. So fit it before and after.
+  const BatchLimits limits{config.step_tokens, config.step_sequences, fit_context(runtime, options, wanted)};
+  model.reserve(limits);
+  runtime.readout = std::make_unique<Readout>(*runtime.backend, model, limits,
+                                              choose_logit_rows(config, model.spec().vocab_size, is_gpu, spare));
+  const int context = fit_context(runtime, options, limits.context);
+  if (context < wanted && options.max_model_len > 0) {
+    fail(
+        "--max-model-len is {}, but the cache has room for {} tokens. Lower it, allow more memory, or use "
+        "--kv-cache-dtype fp8",
+        wanted, context);
+  }
+  if (context < wanted) {
+    log_warning("the model's context of {} tokens does not fit in memory; a request may have {}", wanted, context);
+  }
+  model.allocate_cache(config.pages);
+  runtime.info.max_model_len = context;
+}
+
+void describe(Runtime& runtime) {
+  const Model& model = *runtime.model;
+  const SchedulerConfig& config = runtime.scheduling;
+  EngineInfo& info = runtime.info;
+  info.device = runtime.backend->info().name;
+  info.quantization = model.quantization();
+  info.vocab_size = model.spec().vocab_size;
+  info.hidden_size = model.spec().hidden_size;
+  info.can_generate = model.spec().has_head;
+  info.max_num_seqs = config.step_sequences;
+  info.max_num_batched_tokens = config.step_tokens;
+  info.cache_tokens = config.pages / std::ssize(config.windows) * kTokensPerPage;
+  info.weight_bytes = model.weight_bytes();
+  info.cache_bytes = config.pages * model.page_bytes();
+  info.default_sampling = default_sampling(model.spec().sampling);
+}
+
+}  // namespace
+
+Runtime load_runtime(const EngineOptions& options, std::unique_ptr<Backend> backend) {
+  check_options(options);
+  const std::optional<int> gpu = backend ? std::nullopt : choose_gpu(options);
+  const std::filesystem::path path = resolve_model(options.model, {options.revision, !options.dummy_weights});
+  ModelOptions model_options;
+  for (const AdapterOption& adapter : options.adapters) model_options.adapters.push_back(resolve_adapter(adapter.path));
+
+  const auto start = std::chrono::steady_clock::now();
+  const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(path, options.threads);
+  const ModelSpec spec = read_model_spec(*checkpoint);
+  if (options.max_model_len > spec.max_context) {
+    fail_usage("--max-model-len is {}, but the model's context is {} tokens", options.max_model_len, spec.max_context);
+  }
+
+  Runtime runtime;
+  EngineInfo& info = runtime.info;
+  info.is_gpu = backend ? backend->info().is_gpu : gpu.has_value();
+  info.dtype = choose_dtype(options, spec, info.is_gpu);
+  info.cache_dtype = options.fp8_cache ? DType::fp8 : info.dtype;
+  if (!info.is_gpu && options.gpu_memory_utilization > 0) {
+    log_warning("--gpu-memory-utilization has no effect on the CPU; --memory-limit has");
+  }
+
+  // The tokenizer loads while the GPU's driver starts.
+  auto text = std::async(std::launch::async, [&] { return load_text(*checkpoint, options, spec.vocab_size); });
+  const BackendOptions backend_options{info.dtype, options.deterministic, options.threads};
+  if (!backend) backend = gpu ? make_cuda_backend(*gpu, backend_options) : make_cpu_backend(backend_options);
+  runtime.backend = std::move(backend);
+  runtime.text = text.get();
+  runtime.stop_tokens = all_stop_tokens(spec, runtime.text.get());
+
+  model_options.dummy_weights = options.dummy_weights;
+  model_options.quantization = options.quantization;
+  model_options.cache_dtype = info.cache_dtype;
+  model_options.threads = options.threads;
+  runtime.model = std::make_unique<Model>(*checkpoint, spec, *runtime.backend, model_options);
+  allocate_memory(runtime, options);
+  describe(runtime);
+  info.load_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  log_info("Loaded {} of {}weights on {} in {:.1f} s; the cache holds {} tokens", format_bytes(info.weight_bytes),
+           options.dummy_weights ? "random " : "", info.device, info.load_seconds, format_count(info.cache_tokens));
+  return runtime;
+}
+
+}  // namespace millrace

@@ -1,0 +1,28 @@
+// Start-up: chooses a device, loads a model onto it, and gives the cache the memory that is left.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backend/backend.h"
+#include "engine/engine.h"
+#include "engine/readout.h"
+#include "model/model.h"
+#include "scheduler/sequence.h"
+
+namespace millrace {
+
+struct Runtime {
+  std::unique_ptr<Backend> backend;  // First, as the others hold its memory.
+  std::unique_ptr<Model> model;
+  std::unique_ptr<Readout> readout;
+  std::shared_ptr<const TextModel> text;
+  std::vector<Token> stop_tokens;
+  SchedulerConfig scheduling;
+  EngineInfo info;
+};
+
+// Without `backend`, it makes the one that the options ask for.
+Runtime load_runtime(const EngineOptions& options, std::unique_ptr<Backend> backend);
+
+}  // namespace millrace

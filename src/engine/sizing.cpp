@@ -1,0 +1,93 @@
+#include "engine/sizing.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/arithmetic.h"
+#include "model/model_spec.h"
+
+namespace millrace {
+namespace {
+
+constexpr uint64_t kGibibyte = uint64_t{1} << 30;
+
+// What a GPU takes after start-up: recorded graphs, and kernels that its driver loads on first use.
+constexpr uint64_t kGpuReserve = kGibibyte / 4;
+constexpr double kGpuShare = 0.95;
+constexpr double kCpuShare = 0.5;
+
+// A GPU's multiplies work in tiles of up to 256 rows, and reach their full rate at about 1,000.
+constexpr int kGpuTileRows = 256;
+constexpr int kGpuEfficientRows = 1024;
+
+struct StepSize {
+  int tokens = 0;
+  int sequences = 0;
+};
+
+StepSize default_step(Workload workload, bool is_gpu, uint64_t spare) {
+  if (!is_gpu) return {workload == Workload::batch ? 512 : 256, 128};
+  if (spare < 2 * kGibibyte) return {1024, 256};
+  if (workload == Workload::interactive) return {1024, 512};
+  if (spare < 8 * kGibibyte) return {2048, 1024};
+  if (spare < 32 * kGibibyte) return {4096, 2048};
+  return {8192, 4096};
+}
+
+uint64_t saturating_minus(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
+
+uint64_t share_of(uint64_t bytes, double share) { return static_cast<uint64_t>(static_cast<double>(bytes) * share); }
+
+}  // namespace
+
+uint64_t spare_bytes(const EngineOptions& options, const MemoryState& memory) {
+  const uint64_t reserve = memory.is_gpu ? kGpuReserve : 0;
+  uint64_t spare = saturating_minus(memory.free, reserve);
+  if (memory.is_gpu && options.gpu_memory_utilization > 0) {
+    const uint64_t allowed = share_of(memory.total, options.gpu_memory_utilization);
+    spare = std::min(spare, saturating_minus(allowed, memory.used + reserve));
+  } else if (memory.is_gpu || options.memory_limit == 0) {
+    spare = std::min(spare, share_of(memory.free, memory.is_gpu ? kGpuShare : kCpuShare));
+  }
+  if (options.memory_limit > 0) spare = std::min(spare, saturating_minus(options.memory_limit, memory.used + reserve));
+  return spare;
+}
+
+SchedulerConfig choose_steps(const EngineOptions& options, const ModelSpec& spec, bool is_gpu, uint64_t spare) {
+  StepSize step = default_step(options.workload, is_gpu, spare);
+  if (options.max_num_seqs > 0) step.sequences = options.max_num_seqs;
+  if (options.max_num_batched_tokens > 0) {
+    step.tokens = options.max_num_batched_tokens;
+  } else {
+    step.tokens = std::max(step.tokens, step.sequences);
+    const int context = options.max_model_len > 0 ? options.max_model_len : spec.max_context;
+    if (!options.chunked_prefill) step.tokens = std::max(step.tokens, context);
+  }
+  return {.windows = spec.attention.windows,
+          .long_rope_after = spec.long_rope_from,
+          .step_tokens = step.tokens,
+          .step_sequences = std::min(step.sequences, step.tokens),
+          .prefix_caching = options.prefix_caching,
+          .chunked_prefill = options.chunked_prefill,
+          .plan_ahead = options.workload == Workload::batch,
+          .tile_rows = is_gpu ? kGpuTileRows : 1,
+          .efficient_rows = is_gpu ? kGpuEfficientRows : step.tokens};
+}
+
+int choose_logit_rows(const SchedulerConfig& config, int vocab_size, bool is_gpu, uint64_t spare) {
+  const uint64_t affordable = std::bit_floor(spare / 32 / (vocab_size * sizeof(float)));
+  return std::min(static_cast<int>(std::clamp<uint64_t>(affordable, 16, is_gpu ? 1024 : 128)), config.step_tokens);
+}
+
+void choose_pages(SchedulerConfig& config, uint64_t affordable, int context, bool is_gpu) {
+  // A small model could have far more pages than are of any use, and each costs the host memory too.
+  const uint64_t useful_tokens = std::max(is_gpu ? 1 << 24 : 1 << 20, context);
+  const uint64_t idle_tokens = std::max(is_gpu ? 1 << 22 : 1 << 15, context);
+  const auto pages = [&](uint64_t tokens) {
+    return ceil_div<uint64_t>(tokens, kTokensPerPage) * config.windows.size();
+  };
+  config.pages = static_cast<int>(std::min(affordable, pages(useful_tokens)));
+  config.max_idle_pages = static_cast<int>(pages(idle_tokens));
+}
+
+}  // namespace millrace

@@ -1,0 +1,33 @@
+// How large steps and the cache are, as functions of the settings and the memory at hand.
+#pragma once
+
+#include <cstdint>
+
+#include "engine/options.h"
+#include "scheduler/sequence.h"
+
+namespace millrace {
+
+struct ModelSpec;
+
+// A device's memory at one moment of start-up, in bytes.
+struct MemoryState {
+  bool is_gpu = false;
+  uint64_t total = 0;
+  uint64_t free = 0;
+  uint64_t used = 0;  // By this engine.
+};
+
+// What the engine may still take.
+uint64_t spare_bytes(const EngineOptions& options, const MemoryState& memory);
+
+// Everything but the pages. `spare` is what the weights have left.
+SchedulerConfig choose_steps(const EngineOptions& options, const ModelSpec& spec, bool is_gpu, uint64_t spare);
+
+// The rows of the buffer for logits.
+int choose_logit_rows(const SchedulerConfig& config, int vocab_size, bool is_gpu, uint64_t spare);
+
+// Sets the pages of `config`, of which `affordable` fit in memory.
+void choose_pages(SchedulerConfig& config, uint64_t affordable, int context, bool is_gpu);
+
+}  // namespace millrace

@@ -1,0 +1,1 @@
+millrace_library(scheduler HOT DEPS millrace_base)

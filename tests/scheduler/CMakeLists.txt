@@ -1,0 +1,1 @@
+millrace_test(scheduler HOT DEPS millrace_scheduler)
