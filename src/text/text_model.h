@@ -46,6 +46,9 @@ class TextModel {
   const Tokenizer& tokenizer() const;
   const std::string& chat_template() const;  // Its source; empty if there is none.
 
+  // Whether the template tells the model about ChatOptions::tools. If not, it leaves them out, as in transformers.
+  bool shows_tools() const;
+
   // The configs' EOS ids, the tokenizer's, and the end-of-turn token.
   std::span<const Token> stop_tokens() const;
 

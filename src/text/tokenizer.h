@@ -36,6 +36,8 @@ class Tokenizer {
   // Puts BOS before and EOS after `tokens` where the tokenizer's files ask for them and they are not there yet.
   void add_bos_and_eos(std::vector<Token>& tokens) const;
 
+  std::optional<Token> bos() const;
+  std::optional<Token> eos() const;
   int size() const;  // The highest id plus one. A model may have more embedding rows.
 
   // What the token adds to a text, which may be part of a UTF-8 character. Empty for an id without a token.

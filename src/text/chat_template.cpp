@@ -1,0 +1,122 @@
+#include "text/chat_template.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/json.h"
+#include "text/jinja/builtins.h"
+
+namespace millrace {
+namespace {
+
+bool has_role(const Conversation& conversation, std::string_view role) {
+  return std::ranges::count(conversation, role, &ChatMessage::role) > 0;
+}
+
+bool is_given(const Json* json) { return json != nullptr && !json->is_null(); }
+
+std::string numbered_probe(size_t index) { return std::string(kProbeText) + std::to_string(index) + "x"; }
+
+}  // namespace
+
+ChatTemplate::ChatTemplate(std::string_view source, jinja::Dict variables)
+    : template_(source), variables_(std::move(variables)) {
+  for (const char* name : {"tools", "documents"}) variables_.emplace_back(jinja::Value::of_text(name), jinja::None{});
+  shows_plain_system_ = shows_each_once({{"system", "a"}, {"user", "b"}}, "system", {});
+  try {
+    const Conversation with_result = {{"user", "a"}, {"assistant", "b"}, {"tool", std::string(kProbeText)}};
+    drops_tool_results_ = render_as_given(with_result, {}).text().find(kProbeText) == std::string::npos;
+  } catch (const Error&) {
+    drops_tool_results_ = false;  // It knows the role and wants more, or refuses it in its own words.
+  }
+}
+
+MarkedText ChatTemplate::render(Conversation conversation, const ChatOptions& options) const {
+  if (drops_tool_results_ && (has_role(conversation, "tool") || has_role(conversation, "ipython"))) {
+    fail_request("messages", "the model's chat template has no place for a tool message; send its text as the user's");
+  }
+  if (has_role(conversation, "system")) conversation = place_system_messages(std::move(conversation), options);
+  return options.continue_final_message ? render_unfinished(std::move(conversation), options)
+                                        : render_as_given(conversation, options);
+}
+
+MarkedText ChatTemplate::render_as_given(const Conversation& conversation, const ChatOptions& options) const {
+  jinja::Dict variables;
+  variables.reserve(variables_.size() + 4);
+  const auto add = [&](const char* name, jinja::Value value) {
+    variables.emplace_back(jinja::Value::of_text(name), std::move(value));
+  };
+  try {
+    add("messages", to_template_value(conversation));
+    add("add_generation_prompt", jinja::Value(options.add_generation_prompt && !options.continue_final_message));
+    if (options.disable_thinking) add("enable_thinking", jinja::Value(false));
+    if (is_given(options.tools) && !options.tools->is_array()) fail_request("tools", "tools must be an array");
+    if (is_given(options.tools) && !options.tools->empty()) add("tools", jinja::Value::from_json(*options.tools, true));
+    if (is_given(options.template_kwargs)) {
+      const jinja::Dict given = read_template_variables(*options.template_kwargs, true);
+      variables.insert(variables.end(), given.begin(), given.end());
+    }
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::invalid_request) throw;
+    fail_request("messages", "the messages are too large for a chat template: {}", error.what());
+  }
+  variables.insert(variables.end(), variables_.begin(), variables_.end());
+  return template_.render(variables, options.now ? *options.now : template_clock());
+}
+
+// As transformers does: the output is cut at a mark that follows the last message's text.
+MarkedText ChatTemplate::render_unfinished(Conversation conversation, const ChatOptions& options) const {
+  const std::string mark = std::string(kProbeText) + ' ';
+  conversation.back().content += mark;
+  const MarkedText whole = render_as_given(conversation, options);
+  const size_t end = whole.text().rfind(kProbeText);
+  if (end == std::string::npos) {
+    fail_request("continue_final_message", "the chat template leaves out the last message, so it cannot be continued");
+  }
+  MarkedText cut = whole.slice(0, end);
+  if (whole.text().compare(end, mark.size(), mark) == 0) return cut;
+  return jinja::find_string_method("rstrip")(jinja::Value(std::move(cut)), {}).as_text();  // The template trims.
+}
+
+bool ChatTemplate::shows_each_once(Conversation conversation, std::string_view role, const ChatOptions& options) const {
+  size_t count = 0;
+  for (ChatMessage& message : conversation) {
+    if (message.role == role) message.content = numbered_probe(count++);
+  }
+  try {
+    const MarkedText rendered = render_as_given(conversation, options);
+    size_t position = 0;
+    for (size_t i = 0; i < count; ++i, ++position) {
+      position = rendered.text().find(kProbeText, position);
+      const std::string probe = numbered_probe(i);
+      if (position == std::string::npos || rendered.text().compare(position, probe.size(), probe) != 0) return false;
+    }
+    return rendered.text().find(kProbeText, position) == std::string::npos;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+// Whether a template keeps a system message can depend on the whole conversation (Mistral's drops it unless the last
+// turn is the user's), so each arrangement is tried out.
+Conversation ChatTemplate::place_system_messages(Conversation conversation, const ChatOptions& options) const {
+  const bool is_plain = conversation.size() == 2 && conversation[0].role == "system" &&
+                        conversation[1].role == "user" && !is_given(options.tools) &&
+                        !is_given(options.template_kwargs);
+  if (is_plain)
+    return shows_plain_system_ ? std::move(conversation) : with_system_in_user_turn(std::move(conversation));
+  if (shows_each_once(conversation, "system", options)) return conversation;
+  conversation = with_one_system_message(std::move(conversation));
+  if (shows_each_once(conversation, "system", options)) return conversation;
+  return with_system_in_user_turn(std::move(conversation));
+}
+
+jinja::Dict read_template_variables(const Json& kwargs, bool from_user) {
+  if (!kwargs.is_object()) fail_request("chat_template_kwargs", "chat_template_kwargs must be a JSON object");
+  for (const char* name : {"messages", "add_generation_prompt", "continue_final_message", "chat_template"}) {
+    if (kwargs.contains(name)) fail_request("chat_template_kwargs", "chat_template_kwargs cannot set {}", name);
+  }
+  return *jinja::Value::from_json(kwargs, from_user).dict();
+}
+
+}  // namespace millrace

@@ -1,0 +1,223 @@
+#include "text/text_model.h"
+
+#include <algorithm>
+#include <ctime>
+#include <utility>
+
+#include "base/json.h"
+#include "text/chat_template.h"
+#include "text/tokenizer_spec.h"
+#include "text/unicode.h"
+
+namespace millrace {
+namespace {
+
+std::string template_file_text(const Bytes& file, std::string_view name) {
+  const std::string_view text = without_byte_order_mark(file);
+  if (!unicode::is_valid(text) || text.find('\0') != std::string_view::npos) {
+    fail("the chat template {} is not UTF-8 text; save it as UTF-8", name);
+  }
+  return std::string(text);
+}
+
+// The config holds one template, or a list of named ones.
+std::string configured_template(const Json& config, std::string_view name) {
+  const Json templates = config.value("chat_template", Json());
+  if (templates.is_string() && name == "default") return templates;
+  for (const Json& entry : templates) {
+    if (entry.is_object() && configured_token(entry, "name") == name) return configured_token(entry, "template");
+  }
+  return "";
+}
+
+jinja::Dict default_variables(const TextOptions& options, const Json& config, const Tokenizer& tokenizer) {
+  jinja::Dict variables;
+  if (!options.chat_template_kwargs.empty()) {
+    const Json kwargs = parse_json(options.chat_template_kwargs, "--chat-template-kwargs", ErrorKind::usage);
+    try {
+      variables = read_template_variables(kwargs, false);
+    } catch (const Error& error) {
+      fail_usage("--chat-template-kwargs: {}", error.what());
+    }
+  }
+  const auto add = [&](const char* name, std::optional<Token> known) {
+    std::string text = configured_token(config, name);
+    if (text.empty() && known) text = tokenizer.bytes(*known);
+    if (!text.empty()) variables.emplace_back(jinja::Value::of_text(name), jinja::Value::of_text(std::move(text)));
+  };
+  add("bos_token", tokenizer.bos());
+  add("eos_token", tokenizer.eos());
+  add("unk_token", std::nullopt);
+  add("pad_token", std::nullopt);
+  return variables;
+}
+
+}  // namespace
+
+struct TextModel::State {
+  State(const FileSource& files, const TextOptions& options)
+      : tokenizer(files), parses_control_tokens(options.parse_control_tokens), end_of_turn(tokenizer.eos()) {
+    load_templates(files, options);
+    if (chat) study_replies();
+    for (const char* name : {"config.json", "generation_config.json"}) {
+      const Json config = read_config(files, name);
+      if (model_type.empty()) model_type = configured_token(config, "model_type");
+      for (const Json& id : config.value("eos_token_id", Json())) {
+        if (!id.is_number_integer()) fail("{}: eos_token_id must be an integer or a list of them", name);
+        add_stop_token(id.get<Token>());
+      }
+    }
+    add_stop_token(tokenizer.eos());
+    add_stop_token(end_of_turn);
+  }
+
+  void load_templates(const FileSource& files, const TextOptions& options) {
+    const Json config = read_tokenizer_config(files);
+    const jinja::Dict variables = default_variables(options, config, tokenizer);
+    const std::string& path = options.chat_template_file;
+    const std::optional<Bytes> file = path.empty() ? files("chat_template.jinja") : map_file(path);
+    source = file ? template_file_text(*file, path.empty() ? "chat_template.jinja" : path)
+                  : configured_template(config, "default");
+    if (source.empty() && !path.empty()) fail("the chat template {} is empty", path);
+    try {
+      if (!source.empty()) chat.emplace(source, variables);
+      const std::string for_tools = file ? "" : configured_template(config, "tool_use");
+      if (!for_tools.empty()) tool_chat.emplace(for_tools, variables);
+    } catch (const Error& error) {
+      if (!path.empty()) fail("the chat template {} cannot be read: {}", path, error.what());
+      chat.reset();  // Completions and embeddings do not need it.
+      why_no_chat = std::string("the model's chat template cannot be read (") + error.what() + ")";
+    }
+  }
+
+  // Finds what the template writes before and after an assistant's reply.
+  void study_replies() {
+    ChatOptions options{.disable_thinking = true};
+    Conversation conversation = {{"user", "?"}};
+    MarkedText answered;
+    try {
+      prompt = chat->render(conversation, options);
+      conversation.push_back({"assistant", std::string(kProbeText)});
+      options.add_generation_prompt = false;
+      answered = chat->render(conversation, options);
+    } catch (const Error&) {
+      return;  // Real messages will meet the same error, and report it.
+    }
+    const size_t reply = answered.text().find(kProbeText);
+    if (reply == std::string::npos) return;
+    if (answered.text().starts_with(prompt.text()) &&
+        answered.text().find_first_not_of(" \n", prompt.size()) == reply) {
+      reply_prefix = answered.text().substr(prompt.size(), reply - prompt.size());
+    }
+    const std::vector<Token> after = tokenizer.encode(answered.slice(reply, answered.size()));
+    const auto control = std::ranges::find_if(after, [&](Token token) { return tokenizer.is_special(token); });
+    if (control != after.end()) end_of_turn = *control;
+  }
+
+  void add_stop_token(std::optional<Token> token) {
+    if (token && *token >= 0 && std::ranges::count(stop_tokens, *token) == 0) stop_tokens.push_back(*token);
+  }
+
+  const ChatTemplate& template_for(bool has_tools) const {
+    if (!chat) fail_request("messages", "{}; give one with --chat-template, or send a completion", why_no_chat);
+    return has_tools && tool_chat ? *tool_chat : *chat;
+  }
+
+  MarkedText render(const Json& messages, const ChatOptions& options) const {
+    const bool has_tools = options.tools != nullptr && !options.tools->empty();
+    return template_for(has_tools).render(read_conversation(messages), options);
+  }
+
+  std::vector<Token> encode(const MarkedText& text) const {
+    return parses_control_tokens ? tokenizer.encode(MarkedText(text.text(), false)) : tokenizer.encode(text);
+  }
+
+  Tokenizer tokenizer;
+  bool parses_control_tokens;
+  std::optional<Token> end_of_turn;
+  std::vector<Token> stop_tokens;
+  std::string model_type;
+
+  std::string source;
+  std::optional<ChatTemplate> chat;
+  std::optional<ChatTemplate> tool_chat;
+  std::string why_no_chat = "the model has no chat template";
+  MarkedText prompt;  // Some question with its generation prompt.
+  std::string reply_prefix;
+};
+
+int64_t template_clock() {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  return now + local.tm_gmtoff;
+}
+
+TextModel::TextModel(const FileSource& files, const TextOptions& options)
+    : state_(std::make_unique<State>(files, options)) {}
+
+TextModel::~TextModel() = default;
+
+void TextModel::check_fits(int vocab_size) const {
+  constexpr int kMistralV3Rows = 32768;
+  constexpr int kMostSpareRows = 4096;  // Padding to a round number adds some hundreds.
+  const int size = tokenizer().size();
+  const auto refuse = [&](std::string_view cause) {
+    fail(
+        "the tokenizer does not belong to this model: {} (it has {} tokens, the model {} embedding rows); use the "
+        "tokenizer files that came with the weights",
+        cause, size, vocab_size);
+  };
+  if (size > vocab_size) refuse("it makes ids that the model does not know");
+  if (vocab_size - size > std::max(kMostSpareRows, vocab_size / 16)) refuse("it lacks much of the model's vocabulary");
+  if (state_->model_type == "mistral" && vocab_size == kMistralV3Rows && !tokenizer().find("[INST]")) {
+    refuse("it lacks the control tokens of Mistral v0.3, such as [INST]");
+  }
+}
+
+const Tokenizer& TextModel::tokenizer() const { return state_->tokenizer; }
+const std::string& TextModel::chat_template() const { return state_->source; }
+bool TextModel::shows_tools() const { return state_->chat && state_->template_for(true).shows_tools(); }
+std::span<const Token> TextModel::stop_tokens() const { return state_->stop_tokens; }
+std::optional<Token> TextModel::end_of_turn() const { return state_->end_of_turn; }
+const std::string& TextModel::reply_prefix() const { return state_->reply_prefix; }
+
+std::vector<Token> TextModel::encode_prompt(std::string_view text) const {
+  std::vector<Token> tokens = tokenizer().encode(MarkedText(std::string(text), false));
+  tokenizer().add_bos_and_eos(tokens);
+  return tokens;
+}
+
+std::vector<Token> TextModel::encode_document(std::string_view text) const {
+  if (state_->parses_control_tokens) return encode_prompt(text);
+  std::vector<Token> tokens = tokenizer().encode(text);
+  tokenizer().add_bos_and_eos(tokens);
+  return tokens;
+}
+
+std::vector<Token> TextModel::encode_chat(const Json& messages, const ChatOptions& options) const {
+  return state_->encode(state_->render(messages, options));
+}
+
+std::string TextModel::render_chat(const Json& messages, const ChatOptions& options) const {
+  return state_->render(messages, options).text();
+}
+
+std::vector<Token> TextModel::encode_label(std::string_view label) const {
+  state_->template_for(false);
+  if (!end_of_turn()) fail("labels need a token that ends a turn, and neither the template nor the tokenizer has one");
+  MarkedText text = state_->prompt;
+  text.append(reply_prefix());
+  text.append(label, true);
+  const std::vector<Token> before = state_->encode(state_->prompt);
+  std::vector<Token> tokens = state_->encode(text);
+  if (std::ranges::mismatch(before, tokens).in1 == before.end()) {
+    tokens.erase(tokens.begin(), tokens.begin() + std::ssize(before));
+  } else {  // The label's start would merge into the prompt's last token, which the model has already been given.
+    tokens = state_->encode(text.slice(state_->prompt.size(), text.size()));
+  }
+  tokens.push_back(*end_of_turn());
+  return tokens;
+}
+
+}  // namespace millrace

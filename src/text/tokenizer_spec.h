@@ -1,0 +1,62 @@
+// A tokenizer as plain data, whichever files it came from.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json_fwd.h"
+#include "text/added_tokens.h"
+#include "text/bpe.h"
+#include "text/tokenizer.h"
+
+namespace millrace {
+
+// Which of the stretches of text between added tokens get a space put before them.
+enum class DummyPrefix {
+  never,
+  always,
+  if_missing,        // Those that do not begin with one.
+  first_if_missing,  // The text's first, if it does not begin with one.
+  // The first, as SentencePiece does; later ones if missing, since templates write the space that their makers'
+  // encoder would add.
+  first_or_if_missing,
+};
+
+struct TokenizerSpec {
+  BpeModel model;
+  std::vector<AddedToken> added;
+
+  bool nfc = false;
+  DummyPrefix dummy_prefix = DummyPrefix::never;
+  bool strips_leading_space = false;
+
+  std::vector<std::string> patterns;  // Each splits the words that the one before it made.
+  bool splits_at_spaces = false;      // Every space begins a word.
+
+  std::optional<Token> bos;
+  std::optional<Token> eos;
+  bool adds_bos = false;
+  bool adds_eos = false;
+};
+
+// SentencePiece's U+2581, which stands for a space.
+inline constexpr std::string_view kSpaceMark = "\xE2\x96\x81";
+
+void append_without_space_marks(std::string& out, std::string_view text);
+
+std::string_view without_byte_order_mark(const Bytes& file);
+
+// The JSON object in a model's file; an empty one if there is no such file.
+Json read_config(const FileSource& files, const std::string& name);
+
+// tokenizer_config.json, completed by the special_tokens_map.json of older checkpoints.
+Json read_tokenizer_config(const FileSource& files);
+
+// The spelling in a member such as "bos_token", which is a string or an object. Empty if there is none.
+std::string configured_token(const Json& config, const std::string& key);
+
+TokenizerSpec read_tokenizer(const FileSource& files);
+
+}  // namespace millrace

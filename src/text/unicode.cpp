@@ -1,0 +1,180 @@
+#include "text/unicode.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace millrace::unicode {
+namespace {
+
+// A code point and what a table says about it; unused places are 0.
+struct CodeRow {
+  char32_t code = 0;
+  char32_t first = 0;
+  char32_t second = 0;
+  char32_t third = 0;
+};
+
+#include "unicode_tables.inc"
+
+// Hangul syllables are composed by arithmetic, from a leading consonant, a vowel and an optional tail.
+constexpr char32_t kSyllables = 0xAC00, kLeads = 0x1100, kVowels = 0x1161, kTails = 0x11A7;
+constexpr char32_t kLeadCount = 19, kVowelCount = 21, kTailCount = 28;
+
+constexpr char32_t kFirstCombining = 0x300;
+
+struct Character {
+  char32_t code = 0;
+  char32_t combining_class = 0;
+};
+
+const CodeRow* find_row(std::span<const CodeRow> table, char32_t code) {
+  const auto row = std::ranges::lower_bound(table, code, {}, &CodeRow::code);
+  return row != table.end() && row->code == code ? &*row : nullptr;
+}
+
+void append_mapped(std::string& text, std::span<const CodeRow> table, char32_t code) {
+  const CodeRow* row = find_row(table, code);
+  if (row == nullptr) return append(text, code);
+  for (const char32_t part : {row->first, row->second, row->third}) {
+    if (part != 0) append(text, part);
+  }
+}
+
+void decompose(char32_t code, std::vector<Character>& out) {
+  if (const CodeRow* parts = code < 0x80 ? nullptr : find_row(kDecompositions, code)) {
+    decompose(parts->first, out);
+    if (parts->second != 0) decompose(parts->second, out);
+    return;
+  }
+  const CodeRow* row = code < kFirstCombining ? nullptr : find_row(kCombiningClasses, code);
+  out.push_back({code, row == nullptr ? 0 : row->first});
+}
+
+// The one character for the pair, or 0.
+char32_t compose(char32_t first, char32_t second) {
+  if (second < kFirstCombining) return 0;
+  if (first - kLeads < kLeadCount && second - kVowels < kVowelCount) {
+    return kSyllables + ((first - kLeads) * kVowelCount + (second - kVowels)) * kTailCount;
+  }
+  if (first - kSyllables < kLeadCount * kVowelCount * kTailCount && (first - kSyllables) % kTailCount == 0 &&
+      second > kTails && second < kTails + kTailCount) {
+    return first + (second - kTails);
+  }
+  const auto key = [](const CodeRow& row) { return std::pair(row.code, row.first); };
+  const CodeRow* row = std::ranges::lower_bound(kCompositions, std::pair(first, second), {}, key);
+  return row != std::end(kCompositions) && key(*row) == std::pair(first, second) ? row->second : 0;
+}
+
+void order_marks(std::vector<Character>& characters) {
+  for (auto run = characters.begin(); run != characters.end();) {
+    const auto end = std::find_if(run, characters.end(), [](const Character& c) { return c.combining_class == 0; });
+    if (end - run > 1) {
+      std::stable_sort(run, end, [](Character a, Character b) { return a.combining_class < b.combining_class; });
+    }
+    run = end == run ? end + 1 : end;
+  }
+}
+
+void compose_all(std::vector<Character>& characters) {
+  size_t kept = 0;
+  Character* starter = nullptr;
+  for (const Character character : characters) {
+    if (starter != nullptr) {
+      const Character& last = characters[kept - 1];
+      const bool blocked = &last != starter && last.combining_class >= character.combining_class;
+      if (const char32_t composed = blocked ? 0 : compose(starter->code, character.code)) {
+        starter->code = composed;
+        continue;
+      }
+    }
+    if (character.combining_class == 0) starter = &characters[kept];
+    characters[kept++] = character;
+  }
+  characters.resize(kept);
+}
+
+}  // namespace
+
+Decoded decode(std::string_view text, size_t position) {
+  const auto lead = static_cast<unsigned char>(text[position]);
+  if (lead < 0x80) return {lead};
+  if (lead < 0xC2 || lead > 0xF4) return {0, 1, Decoded::invalid};
+  const size_t size = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+  // The second byte's range rules out overlong forms, surrogates and what lies past U+10FFFF.
+  unsigned low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+  unsigned high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+  char32_t code = lead & (0x7F >> size);
+  for (size_t i = 1; i < size; ++i, low = 0x80, high = 0xBF) {
+    if (position + i == text.size()) return {0, i, Decoded::cut_short};
+    const auto byte = static_cast<unsigned char>(text[position + i]);
+    if (byte < low || byte > high) return {0, i, Decoded::invalid};
+    code = code << 6 | (byte & 0x3F);
+  }
+  return {code, size};
+}
+
+void append(std::string& text, char32_t code) {
+  if (code < 0x80) return text.push_back(static_cast<char>(code));
+  const int tail = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+  text.push_back(static_cast<char>(0xFF80 >> tail | code >> 6 * tail));
+  for (int i = tail - 1; i >= 0; --i) text.push_back(static_cast<char>(0x80 | (code >> 6 * i & 0x3F)));
+}
+
+bool is_valid(std::string_view text) {
+  for (size_t position = 0; position < text.size();) {
+    if (static_cast<unsigned char>(text[position]) < 0x80) {
+      ++position;
+      continue;
+    }
+    const Decoded character = decode(text, position);
+    if (character.status != Decoded::ok) return false;
+    position += character.size;
+  }
+  return true;
+}
+
+size_t previous(std::string_view text, size_t position) {
+  --position;
+  while (position > 0 && is_continuation(text[position])) --position;
+  return position;
+}
+
+bool is_white_space(char32_t code) {
+  return (code >= 0x09 && code <= 0x0D) || code == 0x20 || code == 0x85 || code == 0xA0 || code == 0x1680 ||
+         (code >= 0x2000 && code <= 0x200A) || code == 0x2028 || code == 0x2029 || code == 0x202F || code == 0x205F ||
+         code == 0x3000;
+}
+
+void append_upper(std::string& text, char32_t code) { append_mapped(text, kUpperCase, code); }
+void append_lower(std::string& text, char32_t code) { append_mapped(text, kLowerCase, code); }
+
+std::string_view to_nfc(std::string_view text, std::string& buffer) {
+  // Characters below U+0300 (lead bytes below 0xCC) are normal and combine with nothing before them. So only the
+  // runs of later characters, each with the character before it, need work.
+  const auto is_plain = [](char byte) { return static_cast<unsigned char>(byte) < 0xCC; };
+  buffer.clear();
+  std::vector<Character> characters;
+  size_t done = 0;
+  while (true) {
+    const size_t run = std::find_if_not(text.begin() + done, text.end(), is_plain) - text.begin();
+    if (run == text.size()) break;
+    size_t position = run == done ? run : previous(text, run);
+    buffer += text.substr(done, position - done);
+    characters.clear();
+    while (position < text.size() && (position < run || !is_plain(text[position]))) {
+      const Decoded character = decode(text, position);
+      decompose(character.code, characters);
+      position += character.size;
+    }
+    order_marks(characters);
+    compose_all(characters);
+    for (const Character character : characters) append(buffer, character.code);
+    done = position;
+  }
+  if (done == 0) return text;
+  return buffer += text.substr(done);
+}
+
+}  // namespace millrace::unicode
