@@ -1,0 +1,111 @@
+// millrace tokenize: shows what the model will see.
+#include <cstdio>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "base/log.h"
+#include "cli/command.h"
+#include "cli/engine_flags.h"
+#include "formats/checkpoint.h"
+#include "hub/hub.h"
+#include "text/detokenizer.h"
+#include "text/text_model.h"
+
+namespace millrace {
+namespace {
+
+class TokenizeCommand final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    flags.add("--text", prints_text_, "Print each line's rendered text, as a JSON string, instead of its ids.");
+    add_model_flags(flags, options_);
+  }
+
+  ExitCode run() override {
+    const auto checkpoint = open_checkpoint(resolve_model(options_.model, {options_.revision, false}));
+    const TextModel model([&](const std::string& name) { return checkpoint->file(name); },
+                          {options_.chat_template_file, options_.chat_template_kwargs, options_.parse_control_tokens});
+    std::ios::sync_with_stdio(false);
+    ExitCode code = ExitCode::success;
+    std::string line;
+    for (int64_t number = 1; std::ferror(stdout) == 0 && std::getline(std::cin, line); ++number) {
+      if (number == 1) take_byte_order_mark(line);
+      if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
+      std::string result = "null";
+      try {
+        result = dump_json(convert(model, parse_json(line, "it")));
+      } catch (const Error& error) {
+        log_warning("line {}: {}", number, error.what());
+        code = ExitCode::rows_failed;
+      }
+      std::puts(result.c_str());
+      if (std::cin.rdbuf()->in_avail() <= 0) std::fflush(stdout);  // The other side may be waiting for this answer.
+    }
+    return code;
+  }
+
+ private:
+  static void take_byte_order_mark(std::string& line) {
+    if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
+    if (line.starts_with("\xFF\xFE") || line.starts_with("\xFE\xFF")) {
+      fail("standard input is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`");
+    }
+  }
+
+  static bool switch_of(const Json& request, const char* name, bool fallback) {
+    if (!request.contains(name)) return fallback;
+    if (!request[name].is_boolean()) fail("{} must be true or false", name);
+    return request[name];
+  }
+
+  Json convert(const TextModel& model, const Json& line) const {
+    if (line.is_string()) {
+      const MarkedText text(line.get<std::string>(), !options_.parse_control_tokens);
+      return prints_text_ ? line : Json(model.tokenizer().encode(text));
+    }
+    if (line.is_array() && !line.empty() && line[0].is_number()) return decode(model.tokenizer(), line);
+    if (line.is_array()) return convert_chat(model, line, {});
+    if (line.contains("messages")) {
+      const auto member = [&](const char* name) { return line.contains(name) ? &line[name] : nullptr; };
+      return convert_chat(model, line["messages"],
+                          {.tools = member("tools"),
+                           .template_kwargs = member("chat_template_kwargs"),
+                           .add_generation_prompt = switch_of(line, "add_generation_prompt", true),
+                           .continue_final_message = switch_of(line, "continue_final_message", false)});
+    }
+    if (!line.contains("prompt") || !line["prompt"].is_string()) {
+      fail("expected a string, an array of messages or of ids, or an object with messages or a prompt");
+    }
+    const Json tokens = model.encode_prompt(line["prompt"].get<std::string>());
+    return prints_text_ ? decode(model.tokenizer(), tokens) : tokens;
+  }
+
+  Json convert_chat(const TextModel& model, const Json& messages, const ChatOptions& options) const {
+    return prints_text_ ? Json(model.render_chat(messages, options)) : Json(model.encode_chat(messages, options));
+  }
+
+  static Json decode(const Tokenizer& tokenizer, const Json& ids) {
+    std::vector<Token> tokens;
+    for (const Json& id : ids) {
+      if (!id.is_number_integer() || id < 0 || id >= tokenizer.size()) {
+        fail("token ids are integers from 0 to {}", tokenizer.size() - 1);
+      }
+      tokens.push_back(id);
+    }
+    return detokenize(tokenizer, tokens, {.skip_special_tokens = false});
+  }
+
+  EngineOptions options_;
+  bool prints_text_ = false;
+};
+
+const RegisterCommand<TokenizeCommand> kTokenizeCommand(
+    {.name = "tokenize",
+     .summary = "Show what the model will see: JSON Lines of texts or chats in, token ids out",
+     .example =
+         R"(echo '[{"role": "user", "content": "Hi"}]' | millrace tokenize HuggingFaceTB/SmolLM2-135M-Instruct)"});
+
+}  // namespace
+}  // namespace millrace
