@@ -6,7 +6,7 @@
 
 namespace millrace::cuda {
 
-struct Epilogue {
+struct MmaEpilogue {
   void* out = nullptr;
   const float* bias = nullptr;
   DType dtype = DType::bf16;
@@ -52,7 +52,7 @@ struct Epilogue {
   }
 };
 
-inline Epilogue make_epilogue(const Multiply& op, int cols) {
+inline MmaEpilogue make_epilogue(const Multiply& op, int cols) {
   return {op.out.data, op.bias, op.out.dtype, cols, op.out_stride, op.accumulate};
 }
 

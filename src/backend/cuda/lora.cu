@@ -26,7 +26,7 @@ struct LoraArgs {
   int max_rank;
   const T* in;
   T* shrunk;  // [rows, max_rank]
-  Epilogue epilogue;
+  MmaEpilogue epilogue;
 };
 
 struct LoraWork {

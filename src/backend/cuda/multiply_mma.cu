@@ -22,7 +22,7 @@ struct MmaArgs {
   int inputs;
   bool constant;
   Activation gate;
-  Epilogue epilogue;
+  MmaEpilogue epilogue;
 };
 
 // The two E4M3 codes in the low half of `codes`, exactly.
