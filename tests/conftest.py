@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from toy_model import write_toy_model
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -61,3 +62,9 @@ def real_model():
         return [Path(hf_hub_download(REAL_MODEL, name)) for name in names][0].parent
     except OSError as error:
         pytest.skip(f"{REAL_MODEL} cannot be downloaded: {error}")
+
+
+@pytest.fixture(scope="session")
+def toy_model(tmp_path_factory):
+    """A folder for `--load-format dummy`: a two-layer model whose tokens are bytes, with a chat template."""
+    return write_toy_model(tmp_path_factory.mktemp("toy"))

@@ -249,6 +249,14 @@ bool Flags::given(std::string_view name) const {
   return found->given;
 }
 
+std::vector<std::string> Flags::given_in(std::string_view group) const {
+  std::vector<std::string> names;
+  for (const Flag& flag : flags_) {
+    if (flag.given && flag.group == group) names.push_back(shown_name(flag));
+  }
+  return names;
+}
+
 void Flags::take_positional(const std::string& argument) {
   const auto open = std::ranges::find_if(
       flags_, [](const Flag& flag) { return flag.names.empty() && (flag.takes_many || !flag.given); });

@@ -81,6 +81,8 @@ class Flags {
 
   bool given(std::string_view name) const;  // As in "--input".
 
+  std::vector<std::string> given_in(std::string_view group) const;
+
   // Returns false if the arguments ask for --help.
   bool parse(std::vector<std::string> arguments);
 

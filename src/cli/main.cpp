@@ -1,6 +1,8 @@
 // Picks the command, reads its flags, and turns its outcome into an exit code.
 #include <fmt/format.h>
+#include <sys/resource.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
@@ -88,6 +90,14 @@ ExitCode dispatch_and_report(const std::vector<std::string>& arguments) {
   return ExitCode::failure;
 }
 
+// The usual soft limit of 1,024 files is too few for a server's or a benchmark's connections.
+void raise_file_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 65536));
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 // Results that did not reach standard output are a failure. A reader that left early, as `head` does, needs no message.
 bool flush_results() {
   if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return true;
@@ -107,6 +117,7 @@ int main(int argc, char** argv) {
   // A closed pipe or a file size limit should be a write error that a job can stop cleanly on, not a sudden death.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+  millrace::raise_file_limit();
   const millrace::ExitCode code = millrace::dispatch_and_report({argv + 1, argv + argc});
   return static_cast<int>(millrace::flush_results() ? code : millrace::ExitCode::failure);
 }

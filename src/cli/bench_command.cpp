@@ -1,0 +1,184 @@
+// `millrace bench`: speed, memory, energy and cost.
+#include <cstdlib>
+#include <random>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "bench/engine_target.h"
+#include "bench/sweep.h"
+#include "bench/url_target.h"
+#include "cli/command.h"
+#include "cli/engine_flags.h"
+
+namespace millrace {
+namespace {
+
+// Each of `loads` once for each of `values`, which go into `field`.
+template <typename T>
+void sweep_axis(std::vector<Load>& loads, T Load::* field, const std::vector<T>& values) {
+  if (values.empty()) return;
+  std::vector<Load> swept;
+  for (const Load& load : loads) {
+    for (const T value : values) swept.emplace_back(load).*field = value;
+  }
+  loads = std::move(swept);
+}
+
+void set_latency_limit(LatencyLimits& limits, const std::string& text) {
+  const std::string name = text.substr(0, text.find(':'));
+  std::optional<double>* limit = name == "ttft"                    ? &limits.ttft
+                                 : name == "tpot"                  ? &limits.tpot
+                                 : name == "e2e" || name == "e2el" ? &limits.e2e
+                                                                   : nullptr;
+  if (limit == nullptr || name == text) fail_usage("expected ttft:MS, tpot:MS or e2e:MS, got \"{}\"", text);
+  read_flag_value(text.substr(name.size() + 1), *limit);
+}
+
+class BenchCommand : public Command {
+ public:
+  void declare(Flags& flags) override {
+    flags_ = &flags;
+    declare_load(flags);
+    declare_server(flags);
+    flags.group("Results");
+    flags.add("--json FILE", sweep_.json, "Write every figure here, after each cell");
+    flags.add("--resume", sweep_.resume, "Keep the cells that the --json file holds, and measure the rest");
+    flags.add("--price-per-hour X", sweep_.price_per_hour, "What the machine costs, for the cost of a million tokens")
+        .at_least(0);
+    flags
+        .add_action(
+            "--goodput NAME:MS", [this](const std::string& text) { set_latency_limit(sweep_.limits, text); },
+            "Also count the requests that meet these limits, as in ttft:500,tpot:30")
+        .comma_separated();
+    add_engine_sweep_flags(flags, engines_);
+    flags.group("Engine");
+    flags.add("--scheduling KIND", scheduling_, "Steps as large as those of run (the default), or as small as serve's")
+        .one_of({"batch", "interactive"});
+  }
+
+  ExitCode run() override {
+    if (sweep_.resume && sweep_.json.empty()) fail_usage("--resume needs --json FILE");
+    if (sweep_.dataset == "random") sweep_.dataset.clear();
+    sweep_.loads = loads();
+    if (warmup_ >= 0) sweep_.warmup_seconds = warmup_;
+    sweep_.seed = engines_.common.seed;
+    flags_->given("--url") ? aim_at_server() : aim_at_engines();
+    sweep_.engines = engines_.combinations();
+
+    const SweepOutcome outcome = run_sweep(sweep_);
+    if (outcome.measured_cells == 0) fail("nothing could be measured: the table gives the reasons");
+    return outcome.faulty_cells > 0 ? ExitCode::rows_failed : ExitCode::success;
+  }
+
+ private:
+  void declare_load(Flags& flags) {
+    const auto add_counts = [&flags](const char* spec, std::vector<int>& counts, int least, const char* help) {
+      flags.add(spec, counts, help).comma_separated().between(least, 1 << 24);
+    };
+    flags.group("Load (every combination of the lists is measured)");
+    add_counts("--input-len N", input_lens_, 1, "Tokens in a prompt, the shared prefix included. Default: 128");
+    add_counts("--output-len N", output_lens_, 1, "Tokens in an answer. Default: 128");
+    add_counts("--shared-prefix-len N", shared_lens_, 0, "Tokens with which all of a cell's prompts begin");
+    add_counts("--num-prompts N", prompt_counts_, 1, "Requests in a cell");
+    add_counts("--concurrency N", concurrencies_, 1, "Requests in flight. Default: all are queued at once");
+    flags.add("--request-rate X", rates_, "Poisson arrivals a second").comma_separated().between(0.001, 1e6);
+    flags
+        .add("--workload SHAPE", workloads_,
+             "Whole cells in place of the length lists: [SHARED+]IN/OUT[xPROMPTS][@CONCURRENCY]")
+        .comma_separated();
+    flags.add("--dataset FILE", sweep_.dataset, "An OpenAI batch file or a ShareGPT file. Default: random");
+    flags.add_duration("--duration TIME", duration_, "Send for this long, as in 60s");
+    flags.add_duration("--warmup TIME", warmup_, "Run each cell's load this long first. Default: a few short requests");
+  }
+
+  void declare_server(Flags& flags) {
+    flags.group(kServerGroup);
+    flags.add("--url URL", server_.url, "Measure an OpenAI-compatible server, as in http://127.0.0.1:8000/v1");
+    flags.add("--api-key-env NAME", key_variable_, "The environment variable with its key. Default: OPENAI_API_KEY");
+    flags.add("--prompt-format FORMAT", server_.prompt_format, "How random prompts are sent")
+        .one_of({"auto", "ids", "text", "chat"});
+    flags.add_duration("--timeout TIME", server_.timeout_seconds,
+                       "Fail a request after this much silence. Default: 10m");
+    flags.group("Model");
+    flags.add("--model NAME", engines_.models, "With --url, the name to ask for. Default: the first that is listed");
+  }
+
+  void refuse_flags_of(std::string_view group, std::string_view reason) const {
+    for (const std::string& name : flags_->given_in(group)) {
+      if (name != "--model" && name != "--seed") fail_usage("{} {}", name, reason);
+    }
+  }
+
+  void aim_at_engines() {
+    refuse_flags_of(kServerGroup, "needs --url");
+    if (engines_.models.empty()) fail_usage("MODEL or --url is required");
+    engines_.common.workload = scheduling_ == "batch" ? Workload::batch : Workload::interactive;
+    sweep_.open = make_engine_target;
+  }
+
+  void aim_at_server() {
+    for (const char* group : {"Model", "Engine"}) refuse_flags_of(group, "cannot change a server that --url names");
+    if (const char* key = std::getenv(key_variable_.c_str())) {
+      server_.api_key = key;
+    } else if (flags_->given("--api-key-env")) {
+      fail_usage("--api-key-env: the environment has no variable of that name");
+    }
+    if (engines_.models.empty()) engines_.models = {first_served_model(server_)};
+    // A server's prefix cache outlives this process, so a second run must not send the first one's prompts.
+    if (!flags_->given("--seed")) sweep_.seed = std::random_device()();
+    sweep_.url = server_.url;
+    sweep_.open = [this](const EngineOptions& options) { return make_url_target(server_, options.model); };
+  }
+
+  std::vector<Load> loads() const {
+    if (!workloads_.empty() && !(input_lens_.empty() && output_lens_.empty())) {
+      fail_usage("--workload gives the lengths: leave out --input-len and --output-len");
+    }
+    if (!sweep_.dataset.empty() && !(workloads_.empty() && input_lens_.empty() && shared_lens_.empty())) {
+      fail_usage("--dataset gives the prompts: leave out --workload, --input-len and --shared-prefix-len");
+    }
+    std::vector<Load> all{{.duration = duration_}};
+    sweep_axis(all, &Load::input_len, input_lens_);
+    sweep_axis(all, &Load::output_len, output_lens_);
+    sweep_axis(all, &Load::shared_prefix_len, shared_lens_);
+    sweep_axis(all, &Load::num_prompts, prompt_counts_);
+    sweep_axis(all, &Load::concurrency, concurrencies_);
+    sweep_axis(all, &Load::request_rate, rates_);
+    if (!workloads_.empty()) {
+      const std::vector<Load> bases = std::exchange(all, {});
+      for (const std::string& workload : workloads_) {
+        for (const Load& base : bases) all.push_back(parse_workload(workload, base));
+      }
+    }
+    for (const Load& load : all) check_load(load);
+    return all;
+  }
+
+  static constexpr const char* kServerGroup = "Server";
+
+  const Flags* flags_ = nullptr;
+  Sweep sweep_;
+  ServerOptions server_;
+  std::string key_variable_ = "OPENAI_API_KEY";
+  EngineSweep engines_;
+  std::string scheduling_ = "batch";
+  std::vector<int> input_lens_, output_lens_, shared_lens_, prompt_counts_, concurrencies_;
+  std::vector<double> rates_;
+  std::vector<std::string> workloads_;
+  double duration_ = 0;
+  double warmup_ = -1;
+};
+
+const RegisterCommand<BenchCommand> kBenchCommand({
+    .name = "bench",
+    .summary = "Measure speed, memory, energy and cost",
+    .example = "millrace bench HuggingFaceTB/SmolLM2-135M-Instruct --concurrency 1,8 --json speed.json\n"
+               "millrace bench benchmarks/configs/mistral-7b --load-format dummy --quantization fp8 "
+               "--workload 128/128x4096,128/128x4@1\n"
+               "millrace bench --url http://127.0.0.1:8000/v1 --request-rate 2,8 --duration 60s",
+});
+
+}  // namespace
+}  // namespace millrace

@@ -1,0 +1,1 @@
+millrace_test(bench DEPS millrace_bench)

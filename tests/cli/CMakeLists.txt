@@ -1,0 +1,1 @@
+millrace_test(cli DEPS millrace_cli)
