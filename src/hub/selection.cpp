@@ -1,5 +1,6 @@
 #include "hub/selection.h"
 
+#include <algorithm>
 #include <array>
 #include <string_view>
 
@@ -103,7 +104,10 @@ std::vector<std::string> select_files(const FileQuery& query, const FileSet& fil
     weights = {kWeightsFile};
   } else if (files.contains(kShardIndexFile)) {
     chosen.emplace_back(kShardIndexFile);
-    weights = indexed_shards(fetch(kShardIndexFile), query.repo);
+    // Quantising tools copy the original's index along with its other small files.
+    const FileSet shards = indexed_shards(fetch(kShardIndexFile), query.repo);
+    const bool stale = std::ranges::none_of(shards, [&](const std::string& shard) { return files.contains(shard); });
+    if (!stale || weights.empty()) weights = shards;
   }
   if (weights.empty()) {
     fail("{} has no safetensors weights; pickled ones (.bin, .pth) are not read{}", query.repo,

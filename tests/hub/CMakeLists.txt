@@ -1,0 +1,1 @@
+millrace_test(hub DEPS millrace_hub)

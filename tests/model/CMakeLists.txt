@@ -1,0 +1,1 @@
+millrace_test(model DEPS millrace_model millrace_backend_reference)

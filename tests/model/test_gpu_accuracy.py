@@ -1,0 +1,218 @@
+"""On a GPU, our error against FP32 is at most twice that of transformers doing the same arithmetic.
+
+An error is the root mean square over log-probabilities. Run with -rP to see each ratio.
+MILLRACE_CUT_MODEL names a folder that cut_real_model.py made, for a machine that cannot download the real model.
+MILLRACE_ACCURACY_DEVICE=cpu rehearses the same tests on the CPU, at tiny sizes.
+"""
+
+import json
+import os
+import shutil
+from contextlib import nullcontext
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from cut_real_model import cut_model
+from fp8_scheme import attention_of, emulated_fp8
+from random_models import (
+    add_random_adapters,
+    cast,
+    choose_adapter,
+    random_model,
+    reference_embedding,
+    reference_logprobs,
+    save_model,
+)
+from scoring import completion, embed, random_prompt, score
+
+DEVICE = os.environ.get("MILLRACE_ACCURACY_DEVICE", "cuda")
+REHEARSAL = DEVICE == "cpu"
+pytestmark = [] if REHEARSAL else [pytest.mark.gpu]
+
+VOCAB = 512 if REHEARSAL else 8192
+FLAGS = ["--device", DEVICE, "--memory-limit", "8GiB"]
+FP8 = ["--quantization", "fp8", "--kv-cache-dtype", "fp8"]
+FORMATS = {"bf16": ([], nullcontext), "fp8": (FP8, emulated_fp8)}
+
+
+def positions(count):
+    return count // 16 if REHEARSAL else count
+
+
+def shapes(model_type, hidden, mlp, heads, kv_heads, head_dim, theta, rope=None, **others):
+    if REHEARSAL:
+        heads, kv_heads = heads // kv_heads, 1
+        hidden, mlp = heads * head_dim, 256
+    return {
+        "model_type": model_type,
+        "vocab_size": VOCAB,
+        "hidden_size": hidden,
+        "intermediate_size": mlp,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "head_dim": head_dim,
+        "max_position_embeddings": 32768,
+        "rope_parameters": {"rope_type": "default", "rope_theta": theta} | (rope or {}),
+    } | others
+
+
+def llama3(factor):
+    frequencies = {"low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 8192}
+    return {"rope_type": "llama3", "factor": factor} | frequencies
+
+
+LONGROPE = {
+    "rope_type": "longrope",
+    "short_factor": [1 + index / 24 for index in range(48)],
+    "long_factor": [1 + index * index / 36 for index in range(48)],
+}
+TIED = {"tie_word_embeddings": True}
+GEMMA = {"sliding_window": positions(4096), "query_pre_attn_scalar": 256}
+PHI_LONG = {"original_max_position_embeddings": positions(4096), "max_position_embeddings": 131072}
+MISTRAL = shapes("mistral", 4096, 14336, 32, 8, 128, 1e6, sliding_window=None)
+
+# Each with the length of its longest prompt, which passes its window or its change of RoPE.
+FAMILIES = {
+    "llama-3.1-8b": (shapes("llama", 4096, 14336, 32, 8, 128, 5e5, llama3(8.0)), 2100),
+    "llama-3.2-1b": (shapes("llama", 2048, 8192, 32, 8, 64, 5e5, llama3(32.0), **TIED), 2100),
+    "llama-3.2-3b": (shapes("llama", 3072, 8192, 24, 8, 128, 5e5, llama3(32.0), **TIED), 2100),
+    "gemma-2-2b": (shapes("gemma2", 2304, 9216, 8, 4, 256, 1e4, **GEMMA), 4600),
+    "gemma-2-9b": (shapes("gemma2", 3584, 14336, 16, 8, 256, 1e4, **GEMMA), 4600),
+    "phi-3-mini-4k": (shapes("phi3", 3072, 8192, 32, 32, 96, 1e4, sliding_window=positions(2047)), 3000),
+    "phi-3.5-mini": (shapes("phi3", 3072, 8192, 32, 32, 96, 1e4, LONGROPE, **PHI_LONG), 4200),
+    "qwen2.5-0.5b": (shapes("qwen2", 896, 4864, 14, 2, 64, 1e6, **TIED), 2100),
+    "qwen2.5-7b": (shapes("qwen2", 3584, 18944, 28, 4, 128, 1e6), 2100),
+    "qwen3-8b": (shapes("qwen3", 4096, 12288, 32, 8, 128, 1e6), 2100),
+}
+
+
+def build(config):
+    model = random_model(**config, sharpness=1.5, device=DEVICE)
+    # transformers' default attention, which is its most exact in BF16, leaves Gemma's soft cap out.
+    if config["model_type"] != "gemma2":
+        model.config._attn_implementation = "sdpa"
+    return model
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    """Checkpoints take a gigabyte each, so they go as soon as their test ends."""
+    yield tmp_path / "model"
+    shutil.rmtree(tmp_path)
+    torch.cuda.empty_cache()
+
+
+@pytest.fixture(scope="module")
+def mistral(tmp_path_factory):
+    model = build(MISTRAL)
+    folder = save_model(model, tmp_path_factory.mktemp("mistral"))
+    yield model, folder
+    shutil.rmtree(folder)
+
+
+def mixed_requests(longest):
+    """Prefill with every row scored, prefill with only its last row wanted, a prefix hit, and decoding after each."""
+    long_prompt = random_prompt(positions(longest), VOCAB, 0)
+    return [
+        completion(long_prompt, 40),
+        completion(long_prompt[:-20], 40, echo=False),
+        completion(random_prompt(1, VOCAB, 1), 40),
+        completion(random_prompt(131, VOCAB, 2), 40, echo=False),
+    ]
+
+
+def check_ratio(label, ours, theirs, exact):
+    our_error, their_error = ((values - exact).square().mean().sqrt().item() for values in (ours, theirs))
+    print(f"{label}: ours {our_error:.3g}, transformers {their_error:.3g}, ratio {our_error / their_error:.2f}")
+    return our_error <= 2 * their_error
+
+
+def check_errors(label, model, results, arithmetic=nullcontext):
+    """Prefill and decode are judged apart, or the many prompt tokens would hide a fault in the few generated ones."""
+
+    def reference():
+        return torch.cat([reference_logprobs(model, result.tokens, len(result.logprobs)) for result in results])
+
+    exact = reference()
+    with arithmetic(cast(model, torch.bfloat16)):
+        theirs = reference()
+    cast(model, torch.float32)
+    ours = torch.tensor([value for result in results for value in result.logprobs])
+    decoded = torch.cat([torch.arange(len(r.logprobs)) >= len(r.logprobs) - r.generated for r in results])
+    parts = {"prefill": ~decoded, "decode": decoded}
+    verdicts = [
+        check_ratio(f"{label} {name}", ours[at], theirs[at], exact[at]) for name, at in parts.items() if at.any()
+    ]
+    assert verdicts and all(verdicts)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_mistral(millrace, mistral, name):
+    model, folder = mistral
+    flags, arithmetic = FORMATS[name]
+    long_request = completion(random_prompt(positions(32000), VOCAB, 3), 96)
+    *short, long = score(millrace, folder, [*mixed_requests(1000), long_request], *FLAGS, *flags)
+    with attention_of(model, "plain_causal"):
+        check_errors(f"mistral {name}", model, short, arithmetic)
+        long.logprobs = long.logprobs[-positions(2048) :]
+        check_errors(f"mistral {name} at 32,000 tokens", model, [long], arithmetic)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_deterministic_to_the_bit(millrace, mistral, name):
+    flags = [*FLAGS, *FORMATS[name][0], "--deterministic"]
+    requests = mixed_requests(3000)
+    first = score(millrace, mistral[1], requests, *flags)
+
+    as_prompts = [completion(result.tokens) for result in first]
+    neighbours = [completion(random_prompt(3 + 5 * seed, VOCAB, seed), 30, echo=False) for seed in range(40)]
+    shuffled = [*neighbours[:20], *reversed(requests), *neighbours[20:], *as_prompts]
+    second = score(millrace, mistral[1], shuffled, *flags, "--max-num-batched-tokens", 200, "--max-num-seqs", 48)
+    assert second[20:24] == first[::-1], "chunking, order or neighbours changed a result"
+    for decoded, prefilled in zip(first, second[-4:], strict=True):
+        assert decoded.logprobs == prefilled.logprobs[-len(decoded.logprobs) :], "decode differs from prefill"
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_real_weights(millrace, request, scratch, name):
+    prepared = os.environ.get("MILLRACE_CUT_MODEL")
+    folder = Path(prepared) if prepared else cut_model(request.getfixturevalue("real_model"), scratch)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).to(DEVICE)
+    requests = [completion(prompt, 8) for prompt in json.loads((folder / "prompts.json").read_text())]
+    flags, arithmetic = FORMATS[name]
+    check_errors(f"real weights {name}", model, score(millrace, folder, requests, *FLAGS, *flags), arithmetic)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_family(millrace, scratch, name):
+    config, longest = FAMILIES[name]
+    model = build(config)
+    flags = [*FLAGS, "--max-model-len", 8192, "--max-num-batched-tokens", 2048]
+    check_errors(name, model, score(millrace, save_model(model, scratch), mixed_requests(longest), *flags))
+
+
+def test_adapters(millrace, mistral, scratch):
+    adapters = {
+        "everywhere": {"r": 16, "lora_alpha": 32, "target_modules": "all-linear"},
+        "attention": {"r": 8, "lora_alpha": 8, "use_rslora": True, "target_modules": ["q_proj", "v_proj"]},
+    }
+    wrapped, flags = add_random_adapters(build(MISTRAL), scratch, adapters)
+    names = ["base", *adapters]
+    requests = [request | {"model": name} for request in mixed_requests(600) for name in names]
+    results = score(millrace, mistral[1], requests, *FLAGS, *flags)
+    for index, name in enumerate(names):
+        check_errors(f"adapter {name}", choose_adapter(wrapped, name), results[index :: len(names)])
+
+
+@pytest.mark.parametrize("pooling", ["last", "mean"])
+def test_embeddings(millrace, mistral, pooling):
+    model, folder = mistral
+    prompts = [random_prompt(length, VOCAB, length) for length in (1, 17, 130, 700)]
+    ours = torch.tensor(embed(millrace, folder, prompts, pooling, *FLAGS, "--max-num-batched-tokens", 512))
+    theirs, exact = (
+        torch.stack([reference_embedding(cast(model, dtype), prompt, pooling) for prompt in prompts])
+        for dtype in (torch.bfloat16, torch.float32)
+    )
+    assert check_ratio(f"embeddings {pooling}", ours, theirs, exact)
