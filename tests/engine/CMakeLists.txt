@@ -1,0 +1,1 @@
+millrace_test(engine DEPS millrace_engine)

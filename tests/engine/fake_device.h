@@ -1,0 +1,126 @@
+// The CPU back end in disguise. It can pose as a GPU, whose downloads arrive only at a fence; have a set amount of
+// memory; make a random model confident; and fail in the ways that a device does.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <cstring>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/cpu/cpu_backend.h"
+
+namespace millrace::testing {
+
+enum class DeviceFault { none, nan_logits, fence_throws, enqueue_blocks };
+
+struct FakeDeviceOptions {
+  bool is_gpu = false;
+  size_t free_bytes = 0;
+  float logit_scale = 1;
+  bool computes = true;  // Without, the forward pass does nothing and every sampled token is 1.
+};
+
+class FakeDevice final : public Backend {
+ public:
+  explicit FakeDevice(const FakeDeviceOptions& options) : options_(options) {}
+
+  std::atomic<DeviceFault> fault = DeviceFault::none;
+  std::atomic<int64_t> scored_rows = 0;
+
+  DeviceInfo info() const override { return {"a fake device", options_.is_gpu, options_.free_bytes}; }
+  size_t free_bytes() const override { return options_.free_bytes; }
+  size_t used_bytes() const override { return 0; }
+
+  void download(const void* device, std::span<std::byte> host) override {
+    const auto* bytes = static_cast<const std::byte*>(device);
+    downloads_.push_back({{bytes, bytes + host.size()}, host.data()});
+    std::memset(host.data(), 0x7F, host.size());
+  }
+
+  std::unique_ptr<Fence> fence() override { return std::make_unique<LateFence>(*this, std::exchange(downloads_, {})); }
+
+  void replay(uint64_t /*key*/, const std::function<void()>& enqueue) override {
+    fault.wait(DeviceFault::enqueue_blocks);
+    if (options_.computes) enqueue();
+  }
+
+  void linear(const Linear& op) override {
+    if (options_.computes) cpu_->linear(op);
+    if (op.weight != head_ || !options_.computes) return;
+    const float scale = fault == DeviceFault::nan_logits ? NAN : options_.logit_scale;
+    for (float& logit : std::span(static_cast<float*>(op.out.data), op.out.rows * op.out.cols)) logit *= scale;
+  }
+
+  void sample(Tensor logits, float soft_cap, std::span<const SampleRow> rows, Token* out) override {
+    if (options_.computes) return cpu_->sample(logits, soft_cap, rows, out);
+    std::fill_n(out, rows.size(), 1);
+  }
+
+  void log_probabilities(Tensor logits, float soft_cap, std::span<const LogprobRow> rows, const Token* sampled,
+                         TokenLogprob* out) override {
+    scored_rows += std::ssize(rows);
+    cpu_->log_probabilities(logits, soft_cap, rows, sampled, out);
+  }
+
+  std::unique_ptr<PackedWeight> pack(std::span<const Weight> parts, const PackOptions& options) override {
+    std::unique_ptr<PackedWeight> weight = cpu_->pack(parts, options);
+    if (parts[0].rows == kVocabSize && !options.lookup) head_ = weight.get();
+    return weight;
+  }
+
+  DType activation_dtype() const override { return cpu_->activation_dtype(); }
+  Buffer allocate(size_t bytes) override { return cpu_->allocate(bytes); }
+  Buffer allocate_host(size_t bytes) override { return cpu_->allocate_host(bytes); }
+  void upload(std::span<const std::byte> host, void* device) override { cpu_->upload(host, device); }
+  std::unique_ptr<PackedLora> pack_lora(std::span<const LoraMatrix> parts) override { return cpu_->pack_lora(parts); }
+  std::unique_ptr<Batch> make_batch(const AttentionSpec& spec, const BatchLimits& limits) override {
+    return cpu_->make_batch(spec, limits);
+  }
+  size_t page_bytes(const AttentionSpec& spec) const override { return cpu_->page_bytes(spec); }
+  void embed(const Batch& batch, const PackedWeight& table, const Token* sampled, float scale, Tensor out) override {
+    cpu_->embed(batch, table, sampled, scale, out);
+  }
+  void add_norm(const AddNorm& op) override { cpu_->add_norm(op); }
+  void attention(const Batch& batch, const Attention& op) override { cpu_->attention(batch, op); }
+  void gather_output_rows(const Batch& batch, Tensor in, Tensor out) override {
+    cpu_->gather_output_rows(batch, in, out);
+  }
+  void add_lora(const Batch& batch, const PackedLora& lora, Tensor in, Tensor out) override {
+    cpu_->add_lora(batch, lora, in, out);
+  }
+  void gate(Tensor in, Activation activation, Tensor out) override { cpu_->gate(in, activation, out); }
+  void sum_rows(Tensor in, std::span<const RowRange> ranges, double* out) override { cpu_->sum_rows(in, ranges, out); }
+  void copy_pages(void* cache, int layers, int pages, size_t bytes, std::span<const PageCopy> copies) override {
+    cpu_->copy_pages(cache, layers, pages, bytes, copies);
+  }
+
+  static constexpr int kVocabSize = 264;  // By which it knows the output head.
+
+ private:
+  using Downloads = std::vector<std::pair<std::vector<std::byte>, std::byte*>>;
+
+  class LateFence final : public Fence {
+   public:
+    LateFence(const FakeDevice& device, Downloads downloads) : device_(device), downloads_(std::move(downloads)) {}
+
+    void wait(std::chrono::milliseconds /*timeout*/) override {
+      if (device_.fault == DeviceFault::fence_throws) fail("the device fell off the bus");
+      for (const auto& [bytes, host] : downloads_) std::memcpy(host, bytes.data(), bytes.size());
+    }
+
+   private:
+    const FakeDevice& device_;
+    Downloads downloads_;
+  };
+
+  FakeDeviceOptions options_;
+  std::unique_ptr<Backend> cpu_ = make_cpu_backend({.dtype = DType::f32, .deterministic = true, .threads = 1});
+  const PackedWeight* head_ = nullptr;
+  Downloads downloads_;
+};
+
+}  // namespace millrace::testing
