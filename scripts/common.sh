@@ -47,6 +47,7 @@ install_tools() {
 
 set_up_build() {
   need g++ command -v c++
+  need python3 command -v python3
   need libcurl4-openssl-dev has_header curl/curl.h
   need ca-certificates test -d /etc/ssl/certs -o -d /etc/pki/tls
   install_missing_packages

@@ -3,7 +3,8 @@
 import json
 
 CHAT_TEMPLATE = (
-    "{% if tools %}<|im_start|>system\n{{ tools | tojson }} Call one inside <tool_call></tool_call>.<|im_end|>\n{% endif %}"
+    "{% if tools %}<|im_start|>system\n{{ tools | tojson }}"
+    " Call one inside <tool_call></tool_call>.<|im_end|>\n{% endif %}"
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content or '' }}"
     "{% for call in message.tool_calls or [] %}<tool_call>\n{{ call.function | tojson }}\n</tool_call>{% endfor %}"
     "<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
