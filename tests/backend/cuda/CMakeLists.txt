@@ -1,0 +1,1 @@
+millrace_test(cuda_plan DEPS millrace_backend_cuda)
