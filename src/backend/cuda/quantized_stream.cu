@@ -35,39 +35,68 @@ __device__ __forceinline__ StripPlace place_strip(const StreamWeight& weight, in
   return {part, strip - weight.parts[part].first_strip};
 }
 
+// The segment that holds `tile`, from `segment` on.
+__device__ __forceinline__ int find_segment(const StreamWeight& weight, int segment, int tile) {
+  while (tile >= weight.segments[segment].first_tile + weight.segments[segment].tile_count) ++segment;
+  return segment;
+}
+
 // Copies a warp's tiles, every `step`-th of a strip, into its ring. A slot is a block's words, then a tile's.
 class TileFetcher {
  public:
   __device__ TileFetcher(const StreamWeight& weight, int segment, int strip, int first, int step, int end)
       : weight_(weight), segment_(segment), strip_(strip), tile_(first), step_(step), end_(end) {}
 
-  __device__ __forceinline__ void fetch(const uint32_t* slot) {
-    if (tile_ < end_) {
-      while (tile_ >= weight_.segments[segment_].first_tile + weight_.segments[segment_].tile_count) ++segment_;
-      const TiledSegment& segment = weight_.segments[segment_];
-      const int word = threadIdx.x % 32 * 4;
-      const int tile = tile_ - segment.first_tile;
-      const uint32_t to = staging::address(slot + word);
-      if (segment.blocks != nullptr && word < kStripRows) staging::copy16(to, segment.block(strip_, tile) + word);
-      const uint32_t* from = segment.tile(strip_, tile) + word;
-      const int words_left = segment.tile_words - word;
-#pragma unroll
-      for (int at = 0; at < kMostWords; at += 32 * 4) {
-        if (at < words_left) staging::copy16(to + (kStripRows + at) * 4, from + at);
-      }
-    }
-    tile_ += step_;
+  __device__ __forceinline__ void fetch(uint32_t slot) {
+    if (tile_ >= segment_end_) enter_segment();
+    const uint32_t to = slot + threadIdx.x % 32 * 16;
+    if (blocks_ != nullptr) staging::copy16(to, blocks_ + (tile_ - segment_begin_) / 2U * kStripRows);
+    copy_lines<0, 5>(to + kStripRows * 4);
+    if (words_left_ > 5 * kLineWords) copy_lines<5, 9>(to + kStripRows * 4);
     staging::commit();
+    from_ += stride_;
+    tile_ += step_;
   }
 
  private:
-  static constexpr int kMostWords = TileFormat{.kind = ScaleKind::fp8, .bits = 8}.words();
+  static constexpr int kLineWords = 32 * 4;  // What a warp copies at once.
+  static_assert(TileFormat{.kind = ScaleKind::fp8, .bits = 8}.words() <= 9 * kLineWords);
+
+  template <int First, int End>
+  __device__ __forceinline__ void copy_lines(uint32_t to) const {
+    if constexpr (First < End) {
+      if (words_left_ > First * kLineWords) staging::copy16_at<First * kLineWords * 4>(to, from_);
+      copy_lines<First + 1, End>(to);
+    }
+  }
+
+  __device__ __forceinline__ void enter_segment() {
+    words_left_ = 0;
+    blocks_ = nullptr;
+    if (tile_ >= end_) return;
+    segment_ = find_segment(weight_, segment_, tile_);
+    const TiledSegment& segment = weight_.segments[segment_];
+    const int word = threadIdx.x % 32 * 4;
+    segment_begin_ = segment.first_tile;
+    segment_end_ = segment.first_tile + segment.tile_count;
+    from_ = segment.tile(strip_, tile_ - segment_begin_) + word;
+    if (segment.blocks != nullptr && word < kStripRows) blocks_ = segment.block(strip_, 0) + word;
+    words_left_ = segment.tile_words - word;
+    stride_ = segment.tile_words * step_;
+  }
+
   const StreamWeight& weight_;
   int segment_;
   int strip_;
   int tile_;
   int step_;
   int end_;
+  int segment_begin_ = 0;
+  int segment_end_ = 0;
+  const uint32_t* from_ = nullptr;
+  const uint32_t* blocks_ = nullptr;
+  int words_left_ = 0;
+  unsigned stride_ = 0;
 };
 
 // A warp's 32 weight rows by RowGroups * 8 input rows.
@@ -87,9 +116,17 @@ class StripProduct {
     for (int piece = 0; piece < 4; ++piece) load_inputs(piece);
   }
 
-  // Each piece of the inputs is replaced by that of `next_tile` as soon as it has been used.
+  // Also loads the inputs of `next_tile`: at once if there are registers for both, or else each piece after its use.
   __device__ __forceinline__ void add_tile(const TileFormat& format, const uint32_t* slot, int next_tile) {
     aim_at(next_tile);
+    if constexpr (kLoadsAhead) {
+#pragma unroll
+      for (int piece = 0; piece < 4; ++piece) {
+#pragma unroll
+        for (int group = 0; group < RowGroups; ++group) inputs_[piece][group] = next_inputs_[piece][group];
+        load_inputs(piece);
+      }
+    }
     const uint32_t* codes = slot + kStripRows;
     LaneScale scales[kLaneRows];
     if (format.kind == ScaleKind::group && format.bits == 4 && format.entry_shift == 2) {
@@ -118,6 +155,8 @@ class StripProduct {
   }
 
  private:
+  static constexpr bool kLoadsAhead = RowGroups == 1;
+
   // Past the end the last columns are read again: they meet weights of zero, or none.
   __device__ __forceinline__ void aim_at(int tile) {
     if constexpr (RowGroups == 1) {
@@ -130,7 +169,7 @@ class StripProduct {
   __device__ __forceinline__ void load_inputs(int piece) {
 #pragma unroll
     for (int group = 0; group < RowGroups; ++group) {
-      uint4& to = inputs_[piece][group];
+      uint4& to = (kLoadsAhead ? next_inputs_ : inputs_)[piece][group];
       asm volatile("ld.global.ca.v4.u32 {%0,%1,%2,%3}, [%4];"
                    : "=r"(to.x), "=r"(to.y), "=r"(to.z), "=r"(to.w)
                    : "l"(next_ + (RowGroups == 1 ? piece : group * cols_ + piece * 32)));
@@ -178,7 +217,7 @@ class StripProduct {
           mma_16x8x16<T>(sums[half][group], weights, step % 2 == 0 ? in.x : in.z, step % 2 == 0 ? in.y : in.w);
         }
       }
-      if (step % 2 == 1) load_inputs(step / 2);
+      if (!kLoadsAhead && step % 2 == 1) load_inputs(step / 2);
     }
   }
 
@@ -186,17 +225,14 @@ class StripProduct {
   const uint4* next_;
   int cols_;
   uint4 inputs_[4][RowGroups];
+  uint4 next_inputs_[4][RowGroups];
   Sums sums_ = {};
 };
 
 __device__ __forceinline__ void wait_for_oldest_tile(int stages) {
-  if (stages == 4) {
-    staging::wait<3>();
-  } else if (stages == 3) {
-    staging::wait<2>();
-  } else {
-    staging::wait<1>();
-  }
+  staging::wait<3>();
+  if (stages < 4) staging::wait<2>();
+  if (stages < 3) staging::wait<1>();
   __syncwarp();
 }
 
@@ -254,23 +290,27 @@ __global__ void __launch_bounds__(kStreamWarps * 32, RowGroups == 1 ? 2 : 1)
   const uint32_t* ring = stream_rings + warp * args.stages * weight.slot_words;
   TileFetcher fetcher(weight, part.first_segment, place.strip, first_tile, step, tiles);
 #pragma unroll 1
-  for (int stage = 0; stage < args.stages; ++stage) fetcher.fetch(ring + stage * weight.slot_words);
+  for (int stage = 0; stage < args.stages; ++stage) fetcher.fetch(staging::address(ring + stage * weight.slot_words));
   StripProduct<T, RowGroups> product(part.in, args.rows);
   wait_for_previous_kernel();
   if (args.trigger == 1) start_next_kernel();
 
   product.start(first_tile);
-  int segment = part.first_segment;
-  int stage = 0;
+  const uint32_t* slot = ring;
+  const uint32_t* last_slot = ring + (args.stages - 1) * weight.slot_words;
 #pragma unroll 1
-  for (int tile = first_tile; tile < tiles; tile += step) {
-    while (tile >= weight.segments[segment].first_tile + weight.segments[segment].tile_count) ++segment;
-    const uint32_t* slot = ring + stage * weight.slot_words;
-    wait_for_oldest_tile(args.stages);
-    product.add_tile(weight.segments[segment].format, slot, tile + step);
-    __syncwarp();
-    fetcher.fetch(slot);
-    stage = stage + 1 == args.stages ? 0 : stage + 1;
+  for (int tile = first_tile, segment = part.first_segment; tile < tiles;) {
+    segment = find_segment(weight, segment, tile);
+    const TileFormat format = weight.segments[segment].format;
+    const int end = weight.segments[segment].first_tile + weight.segments[segment].tile_count;
+#pragma unroll 1
+    for (; tile < end; tile += step) {
+      wait_for_oldest_tile(args.stages);
+      product.add_tile(format, slot, tile + step);
+      __syncwarp();
+      fetcher.fetch(staging::address(slot));
+      slot = slot == last_slot ? ring : slot + weight.slot_words;
+    }
   }
   start_next_kernel();
 

@@ -128,34 +128,39 @@ MILLRACE_SHARED_CODE void read_group_scales(const TileFormat& format, const uint
   }
 }
 
+template <ScaleKind Kind>
+MILLRACE_SHARED_CODE void read_super_scales(const TileFormat& format, const uint32_t* scales, const uint32_t* block,
+                                            unsigned entry, LaneScale (&rows)[kLaneRows]) {
+  const auto subs = load_words<2>(scales, entry);
+  const auto supers = load_words<4>(block, entry % 8);
+  MILLRACE_UNROLL
+  for (int i = 0; i < kLaneRows; ++i) {
+    const uint32_t sub = subs.at[i / 2] >> (i % 2 * 16);
+    const float super = low_f16(supers.at[i]);
+    const float scale = super * static_cast<float>(static_cast<int8_t>(sub));
+    if constexpr (Kind == ScaleKind::super16) {
+      rows[i] = {{scale, super * static_cast<float>(static_cast<int8_t>(sub >> 8))}, 0, format.zero};
+    } else {
+      rows[i] = centred_scale(format, scale, low_f16(supers.at[i] >> 16) * static_cast<float>((sub >> 8) & 0xFF));
+    }
+  }
+}
+
 // `scales` follows a tile's codes; `block` is the 32 words that it shares with its neighbour, if the format has them.
 MILLRACE_SHARED_CODE void read_scales(const TileFormat& format, const uint32_t* scales, const uint32_t* block,
                                       unsigned lane, LaneScale (&rows)[kLaneRows]) {
   const unsigned entry = ((lane % 4) >> format.entry_shift) * 8 + lane / 4;
-  if (format.kind == ScaleKind::group) {
-    read_group_scales(format, scales, entry, rows);
-  } else if (format.has_blocks()) {
-    const auto subs = load_words<2>(scales, entry);
-    const auto supers = load_words<4>(block, lane / 4);
-    MILLRACE_UNROLL
-    for (int i = 0; i < kLaneRows; ++i) {
-      const uint32_t sub = subs.at[i / 2] >> (i % 2 * 16);
-      const float super = low_f16(supers.at[i]);
-      const float scale = super * static_cast<float>(static_cast<int8_t>(sub));
-      if (format.kind == ScaleKind::super16) {
-        rows[i] = {{scale, super * static_cast<float>(static_cast<int8_t>(sub >> 8))}, 0, format.zero};
-      } else {
-        rows[i] = centred_scale(format, scale, low_f16(supers.at[i] >> 16) * static_cast<float>((sub >> 8) & 0xFF));
-      }
-    }
-  } else {
-    const auto words = load_words<4>(scales, entry);
-    MILLRACE_UNROLL
-    for (int i = 0; i < kLaneRows; ++i) {
-      const auto real = std::bit_cast<float>(words.at[i]);
-      rows[i] = format.kind == ScaleKind::fp8 ? LaneScale{{real, real}, 0, 0}
-                                              : centred_scale(format, low_f16(words.at[i]), low_f16(words.at[i] >> 16));
-    }
+  if (format.kind == ScaleKind::super32)
+    return read_super_scales<ScaleKind::super32>(format, scales, block, entry, rows);
+  if (format.kind == ScaleKind::super16)
+    return read_super_scales<ScaleKind::super16>(format, scales, block, entry, rows);
+  if (format.kind == ScaleKind::group) return read_group_scales(format, scales, entry, rows);
+  const auto words = load_words<4>(scales, entry);
+  MILLRACE_UNROLL
+  for (int i = 0; i < kLaneRows; ++i) {
+    const auto real = std::bit_cast<float>(words.at[i]);
+    rows[i] = format.kind == ScaleKind::fp8 ? LaneScale{{real, real}, 0, 0}
+                                            : centred_scale(format, low_f16(words.at[i]), low_f16(words.at[i] >> 16));
   }
 }
 

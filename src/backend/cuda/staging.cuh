@@ -15,6 +15,12 @@ __device__ __forceinline__ void copy16(uint32_t to, const void* from, bool reada
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(readable ? 16 : 0));
 }
 
+// With both addresses `Offset` bytes further on, which costs no instruction.
+template <int Offset>
+__device__ __forceinline__ void copy16_at(uint32_t to, const void* from) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0 + %2], [%1 + %2], 16;" ::"r"(to), "l"(from), "n"(Offset));
+}
+
 __device__ __forceinline__ void commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Until all but this thread's last `Pending` commits have arrived.
