@@ -16,6 +16,7 @@ if(MILLRACE_TESTS)
   enable_testing()
   find_package(GTest REQUIRED)
   millrace_add_subdirectories(tests)
+  millrace_add_subdirectories(benchmarks)
 endif()
 
 millrace_unite_targets(${PROJECT_SOURCE_DIR})

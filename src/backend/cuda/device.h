@@ -17,6 +17,9 @@ namespace millrace::cuda {
 // Throws an Error that names `action` unless `status` is success.
 void check(cudaError_t status, const char* action);
 
+// The architecture, as in 89, of the kernels that the driver picked for the current device from this binary.
+int loaded_architecture();
+
 class Device {
  public:
   Device(int index, const BackendOptions& options);
@@ -48,7 +51,7 @@ class Device {
 
  private:
   // Uploads pass through a ring of pinned blocks, so that they neither block nor keep the caller's memory.
-  static constexpr size_t kStagingBytes = size_t{16} << 20;
+  static constexpr size_t kStagingBytes = size_t{8} << 20;
   struct Staging {
     std::byte* data = nullptr;
     cudaEvent_t drained = nullptr;

@@ -21,6 +21,9 @@ void look_up_rows(Device& device, Tensor table, const Token* ids, float scale, T
 // ids[i] = tokens[i], with pending tokens read from `sampled`.
 void resolve_tokens(Device& device, const Token* tokens, const Token* sampled, int count, Token* ids);
 
+void copy_pages(Device& device, void* cache, int layers, int cache_pages, size_t page_bytes,
+                std::span<const Backend::PageCopy> copies);
+
 void gate(Device& device, Tensor in, Activation activation, Tensor out);
 
 }  // namespace millrace::cuda

@@ -1,0 +1,193 @@
+#include "backend/cuda/device_batch.h"
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cstring>
+#include <limits>
+
+#include "backend/cuda/row_ops.h"
+#include "base/arithmetic.h"
+
+namespace millrace::cuda {
+namespace {
+
+// A larger step outlasts the launching of its kernels, so recording it would gain nothing.
+constexpr int kMostRecordedRows = 256;
+
+int recorded_rows(int rows) {
+  if (rows <= 8) return static_cast<int>(std::bit_ceil(static_cast<unsigned>(rows)));
+  return round_up(rows, rows <= 64 ? 8 : 32);
+}
+
+size_t aligned_bytes(size_t bytes) { return round_up<size_t>(bytes, 256); }
+
+}  // namespace
+
+DeviceBatch::DeviceBatch(Device& device, const AttentionSpec& spec, const BatchLimits& limits)
+    : device_(device),
+      spec_(spec),
+      limits_(limits),
+      planner_(device.target(), spec, limits),
+      frequencies_(device.allocate(spec.rope_frequencies.size() * spec.head_dim / 2 * sizeof(float))),
+      turns_(device.allocate(static_cast<size_t>(limits.tokens) * spec.head_dim * sizeof(float))),
+      ids_(device.allocate(limits.tokens * sizeof(Token))),
+      groups_(spec.windows.size()) {
+  if (spec.cache_dtype != DType::fp8 && spec.cache_dtype != device.dtype()) {
+    fail("a GPU that computes in {} cannot cache in {}", dtype_name(device.dtype()), dtype_name(spec.cache_dtype));
+  }
+  std::byte* to = frequencies_.get();
+  for (const std::vector<float>& set : spec.rope_frequencies) {
+    device.upload(std::as_bytes(std::span(set)), to);
+    to += set.size() * sizeof(float);
+  }
+}
+
+BatchShape DeviceBatch::load(const BatchLayout& layout) {
+  host_.tokens.assign(layout.tokens.begin(), layout.tokens.end());
+  host_.output_rows.assign(layout.output_rows.begin(), layout.output_rows.end());
+  host_.pages.assign(layout.pages.begin(), layout.pages.end());
+  host_.positions.clear();
+  host_.adapters.clear();
+  for (const BatchSequence& sequence : layout.sequences) {
+    for (int position = sequence.context - sequence.tokens; position < sequence.context; ++position) {
+      host_.positions.push_back({position, sequence.rope_set});
+    }
+    host_.adapters.resize(host_.positions.size(), sequence.adapter);
+  }
+  const auto rows = static_cast<int>(layout.tokens.size());
+  MILLRACE_CHECK(rows == std::ssize(host_.positions) && rows <= limits_.tokens);
+
+  BatchShape shape = {rows, static_cast<int>(layout.output_rows.size()), std::ssize(layout.output_rows) == rows};
+  bool recordable = shape.all_rows_output && rows <= kMostRecordedRows;
+  for (size_t i = 0; i < groups_.size(); ++i) {
+    AttentionPlan& plan = groups_[i].plan;
+    planner_.plan(layout, static_cast<int>(i), host_.pages, plan);
+    recordable = recordable && plan.prefill.empty() && plan.hopper.empty();
+  }
+  uint64_t launches = 0;
+  if (recordable) {
+    shape.rows = shape.output_rows = std::min(recorded_rows(rows), limits_.tokens);
+    launches = pad_for_replay(shape.rows);
+  }
+  upload_plan();
+  if (recordable) shape.replay_key = random_bits(launches, plan_identity_) | 1;
+  compute_rope_turns(device_, positions_, reinterpret_cast<const float*>(frequencies_.get()), spec_.head_dim,
+                     spec_.rope_scale, reinterpret_cast<float*>(turns_.get()));
+  return shape;
+}
+
+// Pads every list but the pages, which come last, and returns a hash of the sizes: they decide all addresses and grids.
+uint64_t DeviceBatch::pad_for_replay(int rows) {
+  host_.tokens.resize(rows);
+  host_.positions.resize(rows);
+  host_.adapters.resize(rows, -1);
+  host_.output_rows.resize(rows);
+  uint64_t hash = random_bits(0, rows);
+  for (Group& group : groups_) {
+    AttentionPlan& plan = group.plan;
+    const size_t items = std::bit_ceil(std::max<size_t>(plan.decode.size(), 16));
+    plan.slots.resize(rows);
+    plan.merges.resize(rows);
+    plan.decode.resize(items);
+    plan.queries.resize(items);
+    if (plan.partials > 0) plan.partials = static_cast<int>(items);
+    hash = random_bits(hash, items + plan.partials * items);
+  }
+  return hash;
+}
+
+void DeviceBatch::upload_plan() {
+  const auto for_each_list = [this](const auto& visit) {
+    visit(host_.tokens, tokens_);
+    visit(host_.positions, positions_);
+    visit(host_.adapters, adapters_);
+    visit(host_.output_rows, output_rows_);
+    for (Group& group : groups_) {
+      visit(group.plan.slots, group.slots);
+      visit(group.plan.merges, group.merges);
+      visit(group.plan.queries, group.queries);
+      visit(group.plan.decode, group.decode);
+      visit(group.plan.prefill, group.prefill);
+      visit(group.plan.hopper, group.hopper);
+      visit(group.plan.widened_pages, group.widened_pages);
+    }
+    visit(host_.pages, pages_);
+  };
+
+  size_t bytes = 0;
+  for_each_list([&](const auto& values, auto& /*list*/) { bytes += aligned_bytes(std::span(values).size_bytes()); });
+  if (bytes > plan_capacity_) {
+    static std::atomic<uint64_t> allocations = 0;
+    check(cudaStreamSynchronize(device_.stream()), "running kernels");
+    plan_ = device_.allocate(std::max<size_t>(2 * bytes, 2 << 20));
+    plan_capacity_ = std::max<size_t>(2 * bytes, 2 << 20);
+    plan_identity_ = ++allocations;
+  }
+  host_.packed.resize(bytes);
+  size_t offset = 0;
+  for_each_list([&]<typename T>(const std::vector<T>& values, DeviceList<T>& list) {
+    std::ranges::copy(std::as_bytes(std::span(values)), host_.packed.data() + offset);
+    list = {reinterpret_cast<const T*>(plan_.get() + offset), static_cast<int>(values.size())};
+    offset += aligned_bytes(values.size() * sizeof(T));
+  });
+  device_.upload(host_.packed, plan_.get());
+}
+
+const Token* DeviceBatch::resolve_tokens(const Token* sampled) const {
+  auto* ids = reinterpret_cast<Token*>(ids_.get());
+  cuda::resolve_tokens(device_, tokens_.data, sampled, tokens_.size, ids);
+  return ids;
+}
+
+DeviceBatch::ScratchLayout DeviceBatch::scratch_layout(int rows, int partials, int widened_pages) const {
+  const size_t row_bytes = dtype_size(device_.dtype()) * spec_.heads * spec_.head_dim;
+  ScratchLayout layout{};
+  layout.partials = aligned_bytes(rows * row_bytes);
+  layout.partial_logs = layout.partials + aligned_bytes(partials * row_bytes);
+  layout.widened = layout.partial_logs + aligned_bytes(sizeof(float) * partials * spec_.heads);
+  layout.end = layout.widened + widened_pages * PageLayout{spec_.kv_heads, spec_.head_dim, device_.dtype()}.bytes();
+  return layout;
+}
+
+size_t DeviceBatch::usual_scratch_bytes() const {
+  return scratch_layout(limits_.tokens, limits_.sequences + 2048, planner_.most_widened_pages()).end;
+}
+
+void DeviceBatch::attend(const Attention& op) const {
+  const Group& group = groups_.at(op.group);
+  MILLRACE_CHECK(op.qkv.rows == tokens_.size && op.out.rows == tokens_.size && op.qkv.dtype == device_.dtype());
+  const ScratchLayout offsets = scratch_layout(op.out.rows, group.plan.partials, group.widened_pages.size);
+  std::byte* scratch = device_.scratch(offsets.end);
+  const bool quantizes = op.out.dtype != device_.dtype();
+  const int window = spec_.windows[op.group];
+  const AttentionParams params = {
+      .qkv = op.qkv,
+      .heads = spec_.heads,
+      .window = window == 0 ? std::numeric_limits<int>::max() / 2 : window,
+      .scale = spec_.scale,
+      .soft_cap = spec_.soft_cap,
+      .layout = {spec_.kv_heads, spec_.head_dim, spec_.cache_dtype},
+      .cache = static_cast<std::byte*>(op.cache),
+      .cache_pages = op.cache_pages,
+      .pages = pages_.data,
+      .queries = group.queries.data,
+      .whole = {quantizes ? scratch : op.out.data, device_.dtype(), op.out.rows, op.out.cols},
+      .partials = {scratch + offsets.partials, device_.dtype(), group.plan.partials, op.out.cols},
+      .partial_logs = reinterpret_cast<float*>(scratch + offsets.partial_logs)};
+
+  write_cache(device_, params, op, reinterpret_cast<const float*>(turns_.get()), group.slots.data);
+  AttentionParams in_16_bits = params;
+  if (group.widened_pages.size > 0) {
+    in_16_bits.layout.dtype = device_.dtype();
+    in_16_bits.cache = scratch + offsets.widened;
+    in_16_bits.cache_pages = group.widened_pages.size;
+    widen_pages(device_, params, group.widened_pages, in_16_bits.cache);
+  }
+  attend_sm90(device_, in_16_bits, group.hopper);
+  attend_prefill(device_, params, group.prefill);
+  attend_decode(device_, params, group.decode);
+  if (quantizes || group.plan.partials > 0) finish_attention(device_, params, group.merges.data, op.out);
+}
+
+}  // namespace millrace::cuda

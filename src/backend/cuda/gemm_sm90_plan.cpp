@@ -1,0 +1,64 @@
+#include "backend/cuda/gemm_sm90_plan.h"
+
+#include <array>
+#include <bit>
+#include <limits>
+
+#include "backend/cuda/tune.h"
+#include "base/arithmetic.h"
+
+namespace millrace::cuda {
+namespace {
+
+TiledPlan plan_tiled(const Target& target, const GemmShape& shape) {
+  // The time of one tile, relatively. Narrow tiles wait for L2 and shared memory more than for the tensor cores.
+  struct Width {
+    int cols;
+    int cost;
+  };
+  constexpr std::array<Width, 3> kWidths = {{{256, 100}, {128, 58}, {64, 40}}};
+  constexpr int kBandBytes = 16 << 20;
+
+  TiledPlan best;
+  int best_cost = std::numeric_limits<int>::max();
+  for (const Width& width : kWidths) {
+    if (shape.gated && width.cols < 128) continue;  // Results are stored 64 columns at a time.
+    if (tune("T_COLS", width.cols) != width.cols) continue;
+    TiledPlan plan = {.tile_cols = width.cols,
+                      .row_tiles = ceil_div(shape.rows, kTileRows),
+                      .col_tiles = ceil_div(shape.outputs, width.cols),
+                      .band = tune("T_BAND", std::max(kBandBytes / (2 * kTileRows * shape.row_bytes), 8))};
+    plan.blocks = 2 * std::min(plan.pairs(), target.sm_count / 2);
+    const int cost = ceil_div(2 * plan.pairs(), plan.blocks) * width.cost;
+    if (cost < best_cost) {
+      best = plan;
+      best_cost = cost;
+    }
+  }
+  return best;
+}
+
+StreamedPlan plan_streamed(const Target& target, const GemmShape& shape) {
+  // Half of an SM's shared memory, so that the next multiply can fetch its first weights while this one ends.
+  const int kBytesForEachSm = tune("T_SMEM", 108) * 1024;
+  StreamedPlan plan = {.tokens = static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::max(shape.rows, 8))))};
+  const int tiles = ceil_div(shape.outputs, kTileRows);
+  const int steps = ceil_div(shape.row_bytes, kStepBytes);
+  const int most_blocks = tune("T_BLOCKS", plan.tokens > 32 ? 1 : 2) * target.sm_count;
+  while (plan.splits < 8 && 2 * plan.splits * tiles <= most_blocks && 4 * plan.splits <= steps) plan.splits *= 2;
+  const int blocks_for_each_sm = ceil_div(plan.splits * tiles, target.sm_count);
+  plan.stages = std::clamp(kBytesForEachSm / blocks_for_each_sm / plan.stage_bytes(), 3, 12);
+  return plan;
+}
+
+}  // namespace
+
+std::variant<TiledPlan, StreamedPlan> plan_gemm_sm90(const Target& target, const GemmShape& shape) {
+  // Tiles of every width sum along K in the same order; split sums do not.
+  const bool fills_the_card = 4 * ceil_div(shape.outputs, 256) >= 3 * target.sm_count;
+  const int most_streamed_rows = tune("T_STREAM", fills_the_card ? 64 : 128);
+  if (target.deterministic || shape.rows > most_streamed_rows) return plan_tiled(target, shape);
+  return plan_streamed(target, shape);
+}
+
+}  // namespace millrace::cuda
