@@ -1,0 +1,188 @@
+#include "job/identity.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/arithmetic.h"
+#include "base/json.h"
+#include "base/progress.h"
+#include "base/thread_pool.h"
+#include "hub/hub.h"
+#include "job/disk/file.h"
+#include "job/table/table_question.h"
+#include "job/task.h"
+#include "openai/logprobs.h"
+
+namespace millrace {
+namespace {
+
+using Paths = std::vector<std::filesystem::path>;
+
+constexpr std::string_view kDigestPrefix = "xxh128:";
+
+void add_present(const std::filesystem::path& folder, std::initializer_list<const char*> names, Paths& files) {
+  for (const char* name : names) {
+    if (std::filesystem::exists(folder / name)) files.push_back(folder / name);
+  }
+}
+
+// Only what the loader reads: one copy of a model often has more files than another.
+Paths model_files(const std::filesystem::path& model, bool with_weights) {
+  if (!std::filesystem::is_directory(model)) return {model};
+  Paths files;
+  add_present(model, {"tokenizer.json"}, files);
+  if (files.empty()) add_present(model, {"tokenizer.model"}, files);
+  if (files.empty()) add_present(model, {"vocab.json", "merges.txt"}, files);
+  add_present(model,
+              {"config.json", "generation_config.json", "tokenizer_config.json", "chat_template.jinja",
+               "quantize_config.json", "quant_config.json"},
+              files);
+  if (!with_weights) return files;
+  std::set<std::filesystem::path> weights;
+  for (const auto& entry : std::filesystem::directory_iterator(model)) {
+    const std::string name = entry.path().filename().string();
+    const bool is_spare = name.starts_with("consolidated") || name.starts_with("adapter_") || name.starts_with('.');
+    if (name.ends_with(".safetensors") && !is_spare) weights.insert(entry.path());
+  }
+  files.insert(files.end(), weights.begin(), weights.end());
+  return files;
+}
+
+// In blocks, so that all cores share the work. It also brings the weights into the page cache for the loader.
+void add_file_contents(const std::filesystem::path& path, ThreadPool& pool, Progress& progress, Digester& digester) {
+  constexpr uint64_t kBlockBytes = uint64_t{1} << 20;
+  const File file(path, O_RDONLY);
+  std::vector<uint64_t> checksums(ceil_div(file.size(), kBlockBytes));
+  std::vector<std::string> buffers(pool.size(), std::string(kBlockBytes, '\0'));
+  pool.parallel_for(std::ssize(checksums), [&](int64_t block, int thread) {
+    const size_t size = file.read_into(block * kBlockBytes, buffers[thread]);
+    checksums[block] = checksum_of({buffers[thread].data(), size});
+    progress.advance(static_cast<int64_t>(size));
+  });
+  for (const uint64_t checksum : checksums) digester.add_number(checksum);
+}
+
+Json digest_value(std::string_view text) { return std::string(kDigestPrefix) + digest_of(text).hex(); }
+
+Json digest_or_null(std::string_view text) { return text.empty() ? Json() : digest_value(text); }
+Json text_or_null(std::string_view text) { return text.empty() ? Json() : Json(text); }
+Json true_or_null(bool value) { return value ? Json(true) : Json(); }
+Json list_or_null(const std::vector<std::string>& list) {
+  return list.empty() ? Json() : digest_value(dump_json(list));
+}
+Json json_or_null(const std::string& text, std::string_view flag) {
+  return text.empty() ? Json() : digest_value(dump_json(parse_json(text, flag)));
+}
+
+template <typename T>
+Json value_or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+void add_engine_settings(const EngineOptions& engine, Json& identity) {
+  const std::string& chat_template = engine.chat_template_file;
+  identity["--load-format"] = text_or_null(engine.dummy_weights ? "dummy" : "");
+  identity["--dtype"] = text_or_null(engine.dtype ? dtype_name(*engine.dtype) : "");
+  identity["--quantization"] = text_or_null(engine.quantization);
+  identity["--kv-cache-dtype"] = text_or_null(engine.fp8_cache ? "fp8" : "");
+  identity["--deterministic"] = true_or_null(engine.deterministic);
+  identity["--seed"] = engine.seed;
+  identity["--chat-template"] = digest_or_null(chat_template.empty() ? "" : read_small_text_file(chat_template));
+  identity["--chat-template-kwargs"] = json_or_null(engine.chat_template_kwargs, "--chat-template-kwargs");
+  identity["--parse-control-tokens"] = true_or_null(engine.parse_control_tokens);
+}
+
+void add_table_settings(const TableSpec& table, Json& identity) {
+  identity["--prompt"] = digest_value(table.prompt);
+  identity["--system"] = table.system ? digest_value(*table.system) : Json();
+  identity["--labels"] = list_or_null(table.labels);
+  identity["--schema"] = json_or_null(table.schema, "--schema");
+  identity["--embed"] = true_or_null(table.embed);
+  identity["--temperature"] = shortest_decimal(table.temperature);
+  identity["--top-p"] = table.top_p ? Json(shortest_decimal(*table.top_p)) : Json();
+  identity["--stop"] = list_or_null(table.stop);
+  identity["--ignore-eos"] = true_or_null(table.ignore_eos);
+  identity["--stop-on-repetition"] = true_or_null(table.stop_on_repetition);
+  identity["--truncate"] = text_or_null(table.truncate_column);
+  identity["--delimiter"] = table.delimiter ? Json(std::string(1, *table.delimiter)) : Json();
+}
+
+std::string describe_change(const std::string& key, const Json& before, const Json& now) {
+  if (!key.starts_with("--")) return "the " + key;
+  const auto is_digest = [](const Json& value) {
+    return value.is_string() && value.get_ref<const std::string&>().starts_with(kDigestPrefix);
+  };
+  if (is_digest(before) && is_digest(now)) return key;
+  const auto show = [&](const Json& value) -> std::string {
+    if (value.is_null()) return "not given";
+    return is_digest(value) || value.is_boolean() ? "given" : dump_json(value);
+  };
+  return fmt::format("{} (was {}, now {})", key, show(before), show(now));
+}
+
+}  // namespace
+
+std::string digest_model(const EngineOptions& options) {
+  const bool with_weights = !options.dummy_weights;
+  Paths files = model_files(resolve_model(options.model, {options.revision, with_weights}), with_weights);
+  Digester digester;
+  std::vector<AdapterOption> adapters = options.adapters;
+  std::ranges::sort(adapters, {}, &AdapterOption::name);
+  for (const AdapterOption& adapter : adapters) {
+    digester.add_part(adapter.name);
+    add_present(resolve_adapter(adapter.path), {"adapter_config.json", "adapter_model.safetensors"}, files);
+  }
+  int64_t bytes = 0;
+  for (const auto& file : files) bytes += static_cast<int64_t>(File(file, O_RDONLY).size());
+  Progress progress("Reading the model", bytes, "bytes");
+  ThreadPool pool(row_thread_count());
+  for (const auto& file : files) add_file_contents(file, pool, progress, digester);
+  return digester.digest().hex();
+}
+
+Json job_identity(const JobSpec& spec, Digest input, const std::string& model_digest) {
+  Json identity;
+  identity["model"] = std::string(kDigestPrefix) + model_digest;
+  identity["input"] = std::string(kDigestPrefix) + input.hex();
+  add_engine_settings(spec.engine, identity);
+  if (spec.table) add_table_settings(*spec.table, identity);
+  identity["--max-tokens"] = value_or_null(spec.max_tokens);
+  identity["--pooling"] = spec.pooling == Pooling::mean ? "mean" : "last";
+  identity["--limit"] = value_or_null(spec.selection.limit);
+  identity["--sample"] = value_or_null(spec.selection.sample);
+  identity["--shard"] = fmt::format("{}/{}", spec.selection.shard.index, spec.selection.shard.count);
+  return identity;
+}
+
+std::vector<std::string> identity_changes(const Json& before, const Json& now,
+                                          std::span<const std::string_view> ignored) {
+  std::set<std::string> keys;
+  for (const Json* identity : {&before, &now}) {
+    for (const auto& [key, value] : identity->get_ref<const Json::object_t&>()) keys.insert(key);
+  }
+  std::vector<std::string> changes;
+  for (const std::string& key : keys) {
+    const Json old_value = before.value(key, Json());
+    const Json new_value = now.value(key, Json());
+    if (old_value != new_value && std::ranges::count(ignored, key) == 0) {
+      changes.push_back(describe_change(key, old_value, new_value));
+    }
+  }
+  return changes;
+}
+
+std::vector<std::string_view> changes_allowed_on_retry(const Json& before, const Json& now) {
+  const auto limit = [](const Json& identity) {
+    const Json value = identity.value("--max-tokens", Json());
+    return value.is_number() ? value.get<int>() : kDefaultTableTokens;
+  };
+  std::vector<std::string_view> allowed;
+  if (limit(now) > limit(before)) allowed.emplace_back("--max-tokens");
+  if (before.value("--truncate", Json()).is_null()) allowed.emplace_back("--truncate");
+  return allowed;
+}
+
+}  // namespace millrace

@@ -1,0 +1,142 @@
+#include "job/join.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <vector>
+
+#include "base/json.h"
+#include "job/disk/staged_file.h"
+#include "job/identity.h"
+#include "job/journal.h"
+#include "job/output.h"
+
+namespace millrace {
+namespace {
+
+struct ShardOutput {
+  std::filesystem::path path;
+  std::filesystem::path errors;  // Empty if it has none.
+  std::string identity;
+  Shard shard;
+  OutputRecord record;
+};
+
+ShardOutput examine_shard(const std::filesystem::path& path) {
+  const std::string name = path.string();
+  const std::filesystem::path journal_path = journal_path_of(path);
+  if (!std::filesystem::exists(journal_path)) {
+    fail("{} is missing. Copy each shard's journal along with its output.", journal_path.string());
+  }
+  const Journal journal(journal_path, Journal::Access::read);
+  if (!journal.defect().empty()) fail("{} {}", journal_path.string(), journal.defect());
+  if (!journal.job() || journal.outputs().empty() || !journal.outputs().back().is_finished) {
+    fail("the shard {} is unfinished. Run its command again to complete it.", name);
+  }
+  ShardOutput output{.path = path, .identity = journal.job()->identity, .record = journal.outputs().back()};
+  const std::string shard = parse_json(output.identity, name).value("--shard", "");
+  if (std::sscanf(shard.c_str(), "%d/%d", &output.shard.index, &output.shard.count) != 2) {
+    fail("{} does not say which shard it is", journal_path.string());
+  }
+
+  const auto require_unchanged = [&](const std::filesystem::path& file, const std::string& digest) {
+    if (std::filesystem::exists(file) && digest_of_file(file) == digest) return;
+    fail(
+        "{} is missing or has changed since its shard wrote it. Without the file, the shard's command writes it again.",
+        file.string());
+  };
+  require_unchanged(path, output.record.digest);
+  if (!output.record.errors_name.empty()) {
+    // A shard may have been renamed together with its files.
+    output.errors = default_errors_path(path);
+    if (!std::filesystem::exists(output.errors)) output.errors.replace_filename(output.record.errors_name);
+    require_unchanged(output.errors, output.record.errors_digest);
+  }
+  return output;
+}
+
+// `shards` are in order of their numbers.
+void require_one_whole_job(std::span<const ShardOutput> shards) {
+  // A retry may have raised one shard's limit.
+  constexpr std::string_view kMayDiffer[] = {"--shard", "--max-tokens"};
+  const ShardOutput& first = shards.front();
+  const Json identity = parse_json(first.identity, "a journal");
+  for (const ShardOutput& other : shards) {
+    std::vector<std::string> changes = identity_changes(identity, parse_json(other.identity, "a journal"), kMayDiffer);
+    if (other.shard.count != first.shard.count) changes.emplace_back("the number of shards");
+    if (other.path.extension() != first.path.extension()) changes.emplace_back("the output's format");
+    if (!changes.empty()) {
+      fail("{} and {} are not shards of one job. What differs: {}.", first.path.string(), other.path.string(),
+           fmt::join(changes, "; "));
+    }
+  }
+  const auto number = [](const ShardOutput& output) { return output.shard.index; };
+  if (const auto twice = std::ranges::adjacent_find(shards, {}, number); twice != shards.end()) {
+    fail("{} and {} are both shard {}", twice[0].path.string(), twice[1].path.string(), twice->shard.index);
+  }
+  std::vector<std::string> missing;
+  for (int index = 0; index < first.shard.count && missing.size() < 20; ++index) {
+    if (!std::ranges::binary_search(shards, index, {}, number))
+      missing.push_back(fmt::format("{}/{}", index, first.shard.count));
+  }
+  if (!missing.empty()) fail("shards are missing: {}", fmt::join(missing, ", "));
+}
+
+void require_free(const std::filesystem::path& target, std::span<const ShardOutput> shards, bool overwrite) {
+  for (const ShardOutput& shard : shards) {
+    if (is_same_file(target, shard.path) || is_same_file(target, journal_path_of(shard.path)) ||
+        (!shard.errors.empty() && is_same_file(target, shard.errors))) {
+      fail("{} belongs to one of the shards. Choose another output.", target.string());
+    }
+  }
+  if (!std::filesystem::exists(target)) return;
+  if (!std::filesystem::is_regular_file(target)) fail("cannot write to {}: it is not a regular file", target.string());
+  if (!overwrite) fail("{} already exists. Choose another output, or give --overwrite.", target.string());
+}
+
+void append_file(const std::filesystem::path& path, uint64_t offset, StagedFile& target) {
+  File(path, O_RDONLY).read_blocks(offset, [&](std::string_view block, bool /*last*/) {
+    target.append(block);
+    return block.size();
+  });
+}
+
+}  // namespace
+
+JoinSummary join_shards(std::span<const std::filesystem::path> paths, const std::filesystem::path& output,
+                        bool overwrite) {
+  std::vector<ShardOutput> shards;
+  for (const std::filesystem::path& path : paths) shards.push_back(examine_shard(path));
+  if (shards.empty()) fail_usage("there are no shards to join");
+  std::ranges::sort(shards, {}, [](const ShardOutput& shard) { return shard.shard.index; });
+  require_one_whole_job(shards);
+  if (output.extension() != shards.front().path.extension()) {
+    fail_usage("the output must end in \"{}\", as the shards do", shards.front().path.extension().string());
+  }
+  require_free(output, shards, overwrite);
+  require_free(default_errors_path(output), shards, overwrite);
+
+  StagedFile joined(output);
+  StagedFile errors(default_errors_path(output));
+  JoinSummary summary;
+  for (const ShardOutput& shard : shards) {
+    append_file(shard.path, shard.shard.index == 0 ? 0 : shard.record.header_bytes, joined);
+    if (!shard.errors.empty()) append_file(shard.errors, 0, errors);
+    summary.rows += shard.record.rows;
+    summary.failed_rows += shard.record.failed_rows;
+  }
+  joined.seal();
+  errors.seal();
+  if (errors.empty()) {
+    std::filesystem::remove(errors.path());
+  } else {
+    errors.publish();
+  }
+  joined.publish();
+  return summary;
+}
+
+}  // namespace millrace

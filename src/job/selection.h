@@ -1,0 +1,15 @@
+// Which rows of the input a job covers.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "job/input/input.h"
+#include "job/spec.h"
+
+namespace millrace {
+
+// In input order. A shard is a run of neighbours, so the shards' outputs follow one another.
+std::vector<RowNumber> select_rows(RowNumber input_rows, const Selection& selection, uint64_t seed);
+
+}  // namespace millrace

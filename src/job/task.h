@@ -1,0 +1,79 @@
+// What differs between a batch file and a table: how a row becomes requests, and how its answer is written.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "job/input/input.h"
+#include "job/result.h"
+#include "job/spec.h"
+#include "openai/answer.h"
+#include "openai/call.h"
+
+namespace millrace {
+
+class Engine;
+
+// What can be said of a row without a tokenizer, for planning.
+struct RowSketch {
+  std::string text;            // Rows whose texts start alike have prompts that start alike.
+  std::optional<Digest> twin;  // Set if the result follows from the row's content: equal for equal results.
+  int max_tokens = 0;
+};
+
+struct PreparedRow {
+  Call call;
+  bool truncated = false;
+};
+
+// What a row adds to the job's files.
+struct RenderedRow {
+  std::string output;
+  std::string errors;
+  enum class Grade : uint8_t { none, right, wrong, unknown_label } grade = Grade::none;  // Against --gold.
+};
+
+// Const members are safe on any thread. Those that take a row throw Error (invalid_request) if it is to fail alone.
+class JobTask {
+ public:
+  virtual ~JobTask() = default;
+
+  virtual RowSketch sketch(RowNumber row) const = 0;
+
+  // Precedes the next two. Throws for what would fail every row, such as a schema that cannot be enforced.
+  virtual void bind(const Engine& engine, const JobStamp& stamp) = 0;
+  virtual PreparedRow prepare(RowNumber row) const = 0;
+  virtual RowResult conclude(const PreparedRow& row, const Answer& answer) const = 0;
+
+  // A result leaves out the row's number, id and line, so that twins can share it. `render` adds them.
+  virtual RowResult reject(const Error& error) const = 0;
+
+  virtual std::string header() const = 0;
+  virtual RenderedRow render(RowNumber row, const RowResult& result) const = 0;
+};
+
+// An input, the rows of it that the job covers, and the task. It checks all that can be checked without the model.
+struct JobSource {
+  explicit JobSource(const JobSpec& spec);
+
+  Input input;
+  std::vector<RowNumber> rows;
+  std::unique_ptr<JobTask> task;
+};
+
+// Throws Error (invalid_request), with the code "length" if it met the token limit, unless the choice is whole JSON.
+void require_whole_json(const Event& choice);
+
+// For reading and writing rows while the engine is not running.
+int row_thread_count();
+
+// The first of `rows`: as many as are worth sharing among threads, and as few as fit in a little memory.
+std::span<const RowNumber> first_batch(std::span<const RowNumber> rows,
+                                       const std::function<size_t(RowNumber)>& bytes_of);
+
+}  // namespace millrace

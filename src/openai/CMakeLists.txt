@@ -1,0 +1,1 @@
+millrace_library(openai DEPS millrace_engine)

@@ -1,0 +1,130 @@
+#include "openai/logprobs.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <utility>
+
+#include "base/json.h"
+#include "base/utf8.h"
+#include "text/text_model.h"
+
+namespace millrace {
+namespace {
+
+// JSON has no infinities; this is the number that OpenAI gives for an impossible token.
+double finite_logprob(float logprob) { return std::isfinite(logprob) ? shortest_decimal(logprob) : -9999.0; }
+
+// What the token adds to the text that the client sees.
+std::string_view visible_bytes(const ResponseFormat& format, Token token) {
+  if (!format.text) return {};
+  const Tokenizer& tokenizer = format.text->tokenizer();
+  return format.skip_special_tokens && tokenizer.is_special(token) ? std::string_view() : tokenizer.bytes(token);
+}
+
+std::string spell_token(const ResponseFormat& format, Token token) {
+  const std::string_view bytes = format.spell_tokens_as_ids ? "" : format.text->tokenizer().bytes(token);
+  if (bytes.empty()) return fmt::format("token_id:{}", token);
+  if (is_valid_utf8(bytes)) return std::string(bytes);
+  std::string spelling = "bytes:";
+  for (const char byte : bytes) spelling += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
+  return spelling;
+}
+
+Json chat_entry(const ResponseFormat& format, TokenLogprob token, bool drops_space) {
+  std::string_view bytes = visible_bytes(format, token.token);
+  std::string spelling = spell_token(format, token.token);
+  if (drops_space && bytes.starts_with(' ')) {
+    bytes.remove_prefix(1);
+    if (spelling.starts_with(' ')) spelling.erase(0, 1);
+  }
+  Json::array_t numbers;
+  for (const char byte : bytes) numbers.emplace_back(static_cast<unsigned char>(byte));
+  Json entry;
+  entry["token"] = std::move(spelling);
+  entry["logprob"] = finite_logprob(token.logprob);
+  entry["bytes"] = std::move(numbers);
+  return entry;
+}
+
+// The likeliest tokens and the chosen one. Where two tokens are spelled alike, the likelier stands.
+Json alternatives_by_spelling(const ResponseFormat& format, const PositionLogprobs& position) {
+  Json top = Json::object();
+  const auto add = [&](TokenLogprob token) {
+    top.emplace(spell_token(format, token.token), finite_logprob(token.logprob));
+  };
+  std::ranges::for_each(position.top, add);
+  add(position.chosen);
+  return top;
+}
+
+}  // namespace
+
+double shortest_decimal(float value) {
+  char digits[32];
+  double result = value;
+  std::from_chars(digits, std::to_chars(digits, digits + sizeof(digits), value).ptr, result);
+  return result;
+}
+
+std::string decode_prompt(const ResponseFormat& format, std::span<const Token> tokens) {
+  std::string text;
+  for (const Token token : tokens) text += visible_bytes(format, token);
+  if (text.starts_with(' ') && format.text->tokenizer().strips_leading_space()) text.erase(0, 1);
+  return text;
+}
+
+Json chat_logprobs(const ResponseFormat& format, const Event& event, bool starts_reply) {
+  std::span<const PositionLogprobs> positions = event.logprobs;
+  if (event.finish == FinishReason::stop && !positions.empty() &&
+      std::ranges::count(format.stop_tokens, positions.back().chosen.token) > 0) {
+    positions = positions.first(positions.size() - 1);
+  }
+  Json::array_t content;
+  for (const PositionLogprobs& position : positions) {
+    const bool drops_space =
+        starts_reply && content.empty() && !event.text.starts_with(visible_bytes(format, position.chosen.token));
+    Json::array_t top;
+    for (const TokenLogprob& token : position.top) top.push_back(chat_entry(format, token, drops_space));
+    content.push_back(chat_entry(format, position.chosen, drops_space));
+    content.back()["top_logprobs"] = std::move(top);
+  }
+  Json logprobs;
+  logprobs["content"] = std::move(content);
+  logprobs["refusal"] = nullptr;
+  return logprobs;
+}
+
+Json completion_logprobs(const ResponseFormat& format, std::span<const Token> echoed, const Event& event,
+                         size_t& text_offset) {
+  Json::array_t tokens;
+  Json::array_t values;
+  Json::array_t alternatives;
+  Json::array_t offsets;
+  bool drops_space = !echoed.empty() && format.text && format.text->tokenizer().strips_leading_space();
+  const auto add = [&](Token token, const PositionLogprobs* position) {
+    tokens.emplace_back(spell_token(format, token));
+    values.push_back(position != nullptr ? Json(finite_logprob(position->chosen.logprob)) : Json());
+    alternatives.push_back(position != nullptr ? alternatives_by_spelling(format, *position) : Json());
+    offsets.emplace_back(text_offset);
+    std::string_view bytes = visible_bytes(format, token);
+    if (!bytes.empty() && std::exchange(drops_space, false) && bytes.front() == ' ') bytes.remove_prefix(1);
+    text_offset += std::ranges::count_if(bytes, [](char byte) { return (byte & 0xC0) != 0x80; });
+  };
+  if (!echoed.empty()) {
+    add(echoed.front(), nullptr);  // Nothing predicts the first token.
+    for (const PositionLogprobs& position : event.prompt_logprobs) add(position.chosen.token, &position);
+  }
+  for (const PositionLogprobs& position : event.logprobs) add(position.chosen.token, &position);
+
+  Json logprobs;
+  logprobs["tokens"] = std::move(tokens);
+  logprobs["token_logprobs"] = std::move(values);
+  logprobs["top_logprobs"] = std::move(alternatives);
+  logprobs["text_offset"] = std::move(offsets);
+  return logprobs;
+}
+
+}  // namespace millrace

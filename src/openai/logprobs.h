@@ -1,0 +1,28 @@
+// Tokens and their log-probabilities, in the two shapes that OpenAI's API has for them.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+
+#include "base/json_fwd.h"
+#include "openai/call.h"
+
+namespace millrace {
+
+// The number that prints with the fewest digits and reads back as `value`.
+double shortest_decimal(float value);
+
+// What `echo` shows for a prompt that came as ids. Empty without a tokenizer.
+std::string decode_prompt(const ResponseFormat& format, std::span<const Token> tokens);
+
+// The `logprobs` of a chat choice, or of one of its chunks. The entries' bytes join to the event's text, and go
+// beyond it only where a stop string was cut off. `starts_reply`: the choice had no event before this one.
+Json chat_logprobs(const ResponseFormat& format, const Event& event, bool starts_reply);
+
+// The `logprobs` of a completions choice, or of one of its chunks. `echoed` is the prompt if it is to come first.
+// `text_offset` counts the characters so far, and is moved on.
+Json completion_logprobs(const ResponseFormat& format, std::span<const Token> echoed, const Event& event,
+                         size_t& text_offset);
+
+}  // namespace millrace

@@ -1,0 +1,156 @@
+#include "openai/parameters.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <climits>
+#include <cmath>
+
+#include "base/json.h"
+#include "engine/engine.h"
+#include "openai/fields.h"
+#include "openai/grammar_cache.h"
+
+namespace millrace {
+namespace {
+
+std::vector<LogitBias> read_logit_bias(Fields& body, int vocab_size) {
+  std::vector<LogitBias> biases;
+  const Json* object = body.object("logit_bias");
+  if (object == nullptr) return biases;
+  for (const auto& [key, value] : object->get_ref<const Json::object_t&>()) {
+    Token token = -1;
+    const char* end = key.data() + key.size();
+    if (std::from_chars(key.data(), end, token).ptr != end || token < 0 || token >= vocab_size) {
+      body.refuse("logit_bias", fmt::format("must have token ids from 0 to {} as its keys", vocab_size - 1));
+    }
+    if (!value.is_number() || std::abs(value.get<double>()) > 100) {
+      body.refuse("logit_bias", "must have numbers from -100 to 100 as its values");
+    }
+    biases.push_back({token, value.get<float>()});
+  }
+  std::ranges::sort(biases, {}, &LogitBias::token);
+  if (std::ranges::adjacent_find(biases, {}, &LogitBias::token) != biases.end()) {
+    body.refuse("logit_bias", "names a token twice");
+  }
+  return biases;
+}
+
+SamplingParams read_sampling(Fields& body, const EngineInfo& info) {
+  SamplingParams params = info.default_sampling;
+  params.temperature = body.number("temperature", 0, 100).value_or(params.temperature);
+  params.top_k = std::max(0, body.integer("top_k", -1, INT_MAX).value_or(params.top_k));
+  params.top_p = body.number("top_p", 0, 1).value_or(params.top_p);
+  if (params.top_p == 0) {  // OpenAI allows it: only the likeliest token is left.
+    params.top_p = 1;
+    params.top_k = 1;
+  }
+  params.min_p = body.number("min_p", 0, 1).value_or(params.min_p);
+  params.repetition_penalty = body.number("repetition_penalty", 0.01, 100).value_or(params.repetition_penalty);
+  params.frequency_penalty = body.number("frequency_penalty", -2, 2).value_or(params.frequency_penalty);
+  params.presence_penalty = body.number("presence_penalty", -2, 2).value_or(params.presence_penalty);
+  params.logit_bias = read_logit_bias(body, info.vocab_size);
+  if (const Json* seed = body.any("seed")) {
+    if (!seed->is_number_integer()) body.refuse("seed", "must be a 64-bit integer");
+    params.seed = seed->get<uint64_t>();
+  }
+  return params;
+}
+
+std::vector<std::string> read_stop_strings(Fields& body) {
+  std::vector<std::string> strings;
+  const Json* stop = body.any("stop");
+  if (stop == nullptr) return strings;
+  if (stop->size() > kMaxStopStrings) body.refuse("stop", fmt::format("holds more than {} strings", kMaxStopStrings));
+  for (const Json& item : *stop) {  // A lone string iterates as itself.
+    if (stop->is_object() || !item.is_string()) body.refuse("stop", "must be a string or an array of strings");
+    const auto& text = item.get_ref<const std::string&>();
+    if (text.empty() || text.size() > kMaxStopBytes) {
+      body.refuse("stop", fmt::format("must hold strings of 1 to {} bytes", kMaxStopBytes));
+    }
+    strings.push_back(text);
+  }
+  return strings;
+}
+
+std::shared_ptr<const Grammar> read_response_format(const Json& object, GrammarCache& grammars) {
+  Fields format(object, "response_format");
+  const std::string* type = format.string("type");
+  if (type == nullptr || (*type != "text" && *type != "json_object" && *type != "json_schema")) {
+    format.refuse("type", "must be text, json_object or json_schema");
+  }
+  if (*type != "json_schema") {
+    format.refuse_unread();
+    return *type == "text" ? nullptr : grammars.get(nullptr);
+  }
+  Fields wrapper(format.required("json_schema"), "response_format.json_schema");
+  format.refuse_unread();
+  wrapper.string("name");
+  wrapper.string("description");
+  wrapper.boolean("strict");  // A schema is always enforced.
+  const Json& schema = wrapper.required("schema");
+  wrapper.refuse_unread();
+  return grammars.get(&schema);
+}
+
+// vLLM takes the schema itself or its text.
+std::shared_ptr<const Grammar> read_bare_schema(const Json& schema, GrammarCache& grammars) {
+  if (!schema.is_string()) return grammars.get(&schema);
+  const Json parsed = parse_json(schema.get_ref<const std::string&>(), "the schema", ErrorKind::invalid_request);
+  return grammars.get(&parsed);
+}
+
+}  // namespace
+
+Generate read_generate(Fields& body, const EngineInfo& info) {
+  Generate task;
+  task.sampling = read_sampling(body, info);
+  task.n = body.integer("n", 1, kMaxChoicesPerPrompt).value_or(1);
+  task.max_tokens = body.integer("max_tokens", 0, INT_MAX);
+  task.min_tokens = body.integer("min_tokens", 0, INT_MAX).value_or(0);
+  task.stop = read_stop_strings(body);
+  if (const Json* ids = body.array("stop_token_ids")) {
+    task.stop_tokens = read_token_ids(*ids, "stop_token_ids", info.vocab_size);
+  }
+  task.ignore_eos = body.boolean("ignore_eos").value_or(false);
+  task.stop_on_repetition = body.boolean("stop_on_repetition").value_or(false);
+  task.skip_special_tokens = body.boolean("skip_special_tokens").value_or(true);
+
+  body.only("best_of", std::to_string(task.n));
+  body.only("use_beam_search", "false");
+  body.only("length_penalty", "1");
+  body.only("include_stop_str_in_output", "false");
+  body.only("bad_words", "[]");
+  return task;
+}
+
+std::shared_ptr<const Grammar> read_grammar(Fields& body, GrammarCache& grammars) {
+  std::shared_ptr<const Grammar> grammar;
+  if (const Json* format = body.any("response_format")) grammar = read_response_format(*format, grammars);
+  const Json* guided = body.any("guided_json");
+  const Json* structured = body.any("structured_outputs");
+  if (int{grammar != nullptr} + int{guided != nullptr} + int{structured != nullptr} > 1) {
+    body.refuse("response_format", "excludes 'guided_json' and 'structured_outputs': give one of the three");
+  }
+  if (structured != nullptr) {
+    Fields outputs(*structured, "structured_outputs");
+    guided = outputs.any("json");
+    outputs.refuse_unread();
+  }
+  return guided != nullptr ? read_bare_schema(*guided, grammars) : grammar;
+}
+
+std::vector<Token> read_token_ids(const Json& ids, std::string_view param, int vocab_size) {
+  std::vector<Token> tokens;
+  tokens.reserve(ids.size());
+  for (const Json& id : ids.get_ref<const Json::array_t&>()) {
+    if (!id.is_number_integer() || id.get<uint64_t>() >= static_cast<uint64_t>(vocab_size)) {
+      fail_request(param, "item {} of '{}' is not a token id from 0 to {}", tokens.size(), param, vocab_size - 1);
+    }
+    tokens.push_back(id.get<Token>());
+  }
+  return tokens;
+}
+
+}  // namespace millrace

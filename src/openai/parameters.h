@@ -1,0 +1,29 @@
+// The parameters that chat and completions share.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "base/json_fwd.h"
+#include "engine/request.h"
+
+namespace millrace {
+
+class Fields;
+class GrammarCache;
+struct EngineInfo;
+
+inline constexpr int kMaxChoicesPerPrompt = 128;
+inline constexpr size_t kMaxStopStrings = 64;
+inline constexpr size_t kMaxStopBytes = 1024;
+
+// Sampling, stopping and `n`. What the body leaves out comes from the model's generation_config.json.
+Generate read_generate(Fields& body, const EngineInfo& info);
+
+// `response_format`, or vLLM's `structured_outputs.json` or `guided_json`. Null for free text.
+std::shared_ptr<const Grammar> read_grammar(Fields& body, GrammarCache& grammars);
+
+// `ids` is an array, found under `param`.
+std::vector<Token> read_token_ids(const Json& ids, std::string_view param, int vocab_size);
+
+}  // namespace millrace

@@ -1,0 +1,224 @@
+#include "openai/request_parser.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <climits>
+#include <utility>
+
+#include "base/arithmetic.h"
+#include "base/json.h"
+#include "engine/engine.h"
+#include "openai/fields.h"
+#include "openai/logprobs.h"
+#include "openai/parameters.h"
+#include "text/text_model.h"
+
+namespace millrace {
+namespace {
+
+constexpr int kCompletionsDefaultTokens = 16;
+
+// These label a request for the provider's own records and have no bearing on the answer.
+constexpr std::string_view kBookkeepingFields[] = {
+    "user", "metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key", "prompt_cache_retention"};
+
+// A string, an array of ids, or an array of either. Each result is a string or an array.
+std::vector<const Json*> list_prompts(Fields& body, std::string_view name, int choices) {
+  const Json& value = body.required(name);
+  if (value.is_array() && value.empty()) body.refuse(name, "is empty");
+  if (!value.is_array() || value.front().is_number()) {
+    if (!value.is_array() && !value.is_string()) body.refuse(name, "must be a string or an array");
+    return {&value};
+  }
+  if (value.size() * choices > kMaxSequencesPerCall) {
+    body.refuse(name,
+                fmt::format("asks for {} results; the limit is {}", value.size() * choices, kMaxSequencesPerCall));
+  }
+  std::vector<const Json*> prompts;
+  for (const Json& item : value) {
+    if (!item.is_string() && !item.is_array()) body.refuse(name, "must hold strings, token ids or arrays of token ids");
+    prompts.push_back(&item);
+  }
+  return prompts;
+}
+
+// The `tools` that the template is to show. Replies are not searched for calls, so the model may not be asked for any.
+const Json* read_tools(Fields& body) {
+  const Json* tools = body.array("tools");
+  const Json* choice = body.any("tool_choice");
+  body.boolean("parallel_tool_calls");
+  const bool has_tools = tools != nullptr && !tools->empty();
+  const bool wants_no_call = choice == nullptr ? !has_tools : *choice == "none" || (*choice == "auto" && !has_tools);
+  if (!wants_no_call) body.refuse("tools", "cannot be called here: set 'tool_choice' to \"none\"");
+  return has_tools ? tools : nullptr;
+}
+
+}  // namespace
+
+std::string served_model_name(const EngineOptions& options) {
+  return options.served_model_names.empty() ? options.model : options.served_model_names.front();
+}
+
+RequestParser::RequestParser(const Engine& engine, ParserOptions options)
+    : engine_(engine), text_(engine.text()), options_(std::move(options)), grammars_(text_) {
+  if (options_.model_name.empty()) options_.model_name = served_model_name(engine.options());
+}
+
+Call RequestParser::parse(Endpoint endpoint, const Json& body, uint64_t number) const {
+  Fields fields(body);
+  Call call;
+  call.format.endpoint = endpoint;
+  call.format.text = text_;
+  // How much was cached depends on a request's neighbours.
+  call.format.report_cached_tokens = !engine_.options().deterministic;
+  const int adapter = read_model(fields, call.format);
+  for (const std::string_view name : kBookkeepingFields) fields.any(name);
+
+  if (endpoint == Endpoint::chat) {
+    read_chat(fields, call);
+  } else if (endpoint == Endpoint::completions) {
+    read_completions(fields, call);
+  } else {
+    read_embeddings(fields, call);
+  }
+  fields.refuse_unread();
+
+  for (size_t i = 0; i < call.requests.size(); ++i) {
+    call.requests[i].adapter = adapter;
+    call.requests[i].number = i == 0 ? number : random_bits(number, i);
+  }
+  return call;
+}
+
+int RequestParser::read_model(Fields& body, ResponseFormat& format) const {
+  format.model = options_.model_name;
+  const std::string* name = body.string("model");
+  if (name == nullptr) return -1;
+  const EngineOptions& engine = engine_.options();
+  const auto adapter = std::ranges::find(engine.adapters, *name, &AdapterOption::name);
+  if (adapter != engine.adapters.end()) {
+    format.model = *name;
+    return static_cast<int>(adapter - engine.adapters.begin());
+  }
+  const bool is_served = *name == engine.model || std::ranges::count(engine.served_model_names, *name) > 0;
+  if (options_.check_model_name && !is_served) {
+    throw Error(fmt::format("the model '{:.100}' is not served here; /v1/models lists those that are", *name),
+                ErrorKind::invalid_request, "model", "model_not_found");
+  }
+  return -1;
+}
+
+Generate RequestParser::read_generation(Fields& body, ResponseFormat& format) const {
+  Generate task = read_generate(body, engine_.info());
+  if (!task.max_tokens) task.max_tokens = options_.max_tokens;
+  if (!task.stop.empty()) text_for("stop");
+  task.grammar = read_grammar(body, grammars_);
+  read_stream(body, format);
+  task.stream = format.stream;
+
+  format.choices_per_prompt = task.n;
+  format.is_json = task.grammar != nullptr;
+  format.skip_special_tokens = task.skip_special_tokens;
+  format.return_token_ids = body.boolean("return_token_ids").value_or(false);
+  format.spell_tokens_as_ids = body.boolean("return_tokens_as_token_ids").value_or(false) || !text_;
+  format.stop_tokens = task.stop_tokens;
+  if (text_ && !task.ignore_eos) {
+    format.stop_tokens.insert(format.stop_tokens.end(), text_->stop_tokens().begin(), text_->stop_tokens().end());
+  }
+  return task;
+}
+
+void RequestParser::read_stream(Fields& body, ResponseFormat& format) const {
+  format.stream = body.boolean("stream").value_or(false);
+  if (format.stream && !options_.allow_stream) body.refuse("stream", "must be false in a batch");
+  if (const Json* object = body.any("stream_options")) {
+    if (!format.stream) body.refuse("stream_options", "needs 'stream' to be true");
+    Fields stream(*object, "stream_options");
+    format.stream_usage = stream.boolean("include_usage").value_or(false);
+    stream.only("continuous_usage_stats", "false");
+    stream.only("include_obfuscation", "false");
+    stream.refuse_unread();
+  }
+}
+
+void RequestParser::read_chat(Fields& body, Call& call) const {
+  Generate task = read_generation(body, call.format);
+  if (const auto limit = body.integer("max_completion_tokens", 1, INT_MAX)) task.max_tokens = limit;
+  if (task.max_tokens == 0) body.refuse("max_tokens", "must be at least 1");
+  call.format.logprobs = body.boolean("logprobs").value_or(false);
+  const int top = body.integer("top_logprobs", 0, kMaxTopLogprobs).value_or(0);
+  if (top > 0 && !call.format.logprobs) body.refuse("top_logprobs", "needs 'logprobs' to be true");
+  if (call.format.logprobs) task.logprobs = top;
+  body.only("echo", "false");
+  body.only("add_special_tokens", "false");
+  body.only("modalities", R"(["text"])");
+
+  ChatOptions chat;
+  chat.tools = read_tools(body);
+  chat.template_kwargs = body.object("chat_template_kwargs");
+  chat.add_generation_prompt = body.boolean("add_generation_prompt").value_or(true);
+  chat.continue_final_message = body.boolean("continue_final_message").value_or(false);
+  chat.disable_thinking = task.grammar != nullptr;
+  chat.now = options_.now;
+  task.continues_text = chat.continue_final_message;
+  const Json& messages = body.required("messages");
+  call.requests.push_back({.prompt = text_for("messages").encode_chat(messages, chat), .task = std::move(task)});
+}
+
+void RequestParser::read_completions(Fields& body, Call& call) const {
+  Generate task = read_generation(body, call.format);
+  task.continues_text = true;
+  task.logprobs = body.integer("logprobs", 0, kMaxTopLogprobs);
+  call.format.logprobs = task.logprobs.has_value();
+  call.format.echo = body.boolean("echo").value_or(false);
+  if (call.format.echo) task.prompt_logprobs = task.logprobs;
+  if (task.max_tokens == 0 && !call.format.echo) body.refuse("max_tokens", "may be 0 only with 'echo'");
+  body.only("suffix", R"("")");
+  body.only("add_special_tokens", "true");
+
+  const EngineInfo& info = engine_.info();
+  for (const Json* prompt : list_prompts(body, "prompt", task.n)) {
+    const auto* text = prompt->get_ptr<const std::string*>();
+    std::vector<Token> tokens =
+        text != nullptr ? text_for("prompt").encode_prompt(*text) : read_token_ids(*prompt, "prompt", info.vocab_size);
+    if (tokens.empty()) body.refuse("prompt", "is empty");
+    if (call.format.echo) call.prompt_texts.push_back(text != nullptr ? *text : decode_prompt(call.format, tokens));
+    Generate own = task;
+    if (!own.max_tokens) {
+      const int room = info.max_model_len - static_cast<int>(tokens.size());
+      own.max_tokens = std::max({1, own.min_tokens, std::min(kCompletionsDefaultTokens, room)});
+    }
+    call.requests.push_back({.prompt = std::move(tokens), .task = std::move(own)});
+  }
+}
+
+void RequestParser::read_embeddings(Fields& body, Call& call) const {
+  const EngineInfo& info = engine_.info();
+  if (const std::string* encoding = body.string("encoding_format")) {
+    if (*encoding != "float" && *encoding != "base64") body.refuse("encoding_format", "must be float or base64");
+    call.format.base64 = *encoding == "base64";
+  }
+  Embed task{options_.pooling};
+  if (const std::string* pooling = body.string("pooling")) {
+    if (*pooling != "last" && *pooling != "mean") body.refuse("pooling", "must be last or mean");
+    task.pooling = *pooling == "mean" ? Pooling::mean : Pooling::last;
+  }
+  body.only("dimensions", std::to_string(info.hidden_size));
+  body.only("add_special_tokens", "true");
+
+  for (const Json* input : list_prompts(body, "input", 1)) {
+    const auto* text = input->get_ptr<const std::string*>();
+    if (text != nullptr ? text->empty() : input->empty()) body.refuse("input", "holds an empty text");
+    call.requests.push_back({.prompt = text != nullptr ? text_for("input").encode_document(*text)
+                                                       : read_token_ids(*input, "input", info.vocab_size),
+                             .task = task});
+  }
+}
+
+const TextModel& RequestParser::text_for(std::string_view param) const {
+  if (!text_) fail_request(param, "text in '{}' needs a tokenizer, and this model has none; give token ids", param);
+  return *text_;
+}
+
+}  // namespace millrace

@@ -1,0 +1,118 @@
+#include "openai/response.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/json.h"
+#include "openai/logprobs.h"
+
+namespace millrace {
+namespace {
+
+std::string base64(std::span<const std::byte> bytes) {
+  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string text;
+  for (size_t start = 0; start < bytes.size(); start += 3) {
+    const size_t count = std::min<size_t>(3, bytes.size() - start);
+    uint32_t group = 0;
+    for (size_t i = 0; i < count; ++i) group |= std::to_integer<uint32_t>(bytes[start + i]) << (16 - 8 * i);
+    for (size_t i = 0; i < 4; ++i) text += i <= count ? kDigits[(group >> (18 - 6 * i)) & 63] : '=';
+  }
+  return text;
+}
+
+void describe_chat_choice(const Call& call, const Event& event, Json& choice) {
+  Json message;
+  message["role"] = "assistant";
+  message["content"] = event.text;
+  message["refusal"] = nullptr;
+  choice["message"] = std::move(message);
+  choice["logprobs"] = call.format.logprobs ? chat_logprobs(call.format, event, true) : Json();
+}
+
+void describe_completion_choice(const Call& call, size_t request, const Event& event, Json& choice) {
+  const ResponseFormat& format = call.format;
+  const std::vector<Token>& prompt = call.requests[request].prompt;
+  const std::span<const Token> echoed = format.echo ? prompt : std::span<const Token>();
+  size_t text_offset = 0;
+  choice["text"] = format.echo ? call.prompt_texts[request] + event.text : event.text;
+  choice["logprobs"] = format.logprobs ? completion_logprobs(format, echoed, event, text_offset) : Json();
+  if (format.return_token_ids) choice["prompt_token_ids"] = prompt;
+}
+
+Json choice_body(const Call& call, size_t index, const Event& event) {
+  const ResponseFormat& format = call.format;
+  Json choice;
+  choice["index"] = index;
+  if (format.endpoint == Endpoint::embeddings) {
+    choice["object"] = "embedding";
+    choice["embedding"] =
+        format.base64 ? Json(base64(std::as_bytes(std::span(event.embedding)))) : embedding_numbers(event.embedding);
+    return choice;
+  }
+  if (format.endpoint == Endpoint::chat) {
+    describe_chat_choice(call, event, choice);
+  } else {
+    describe_completion_choice(call, index / format.choices_per_prompt, event, choice);
+  }
+  choice["finish_reason"] = openai_finish_reason(event.finish);
+  if (event.finish == FinishReason::repetition) choice["stop_reason"] = "repetition";
+  if (format.return_token_ids) choice["token_ids"] = event.tokens;
+  return choice;
+}
+
+}  // namespace
+
+Json response_body(const Call& call, const Answer& answer, std::string_view id, int64_t created) {
+  const ResponseFormat& format = call.format;
+  const bool is_chat = format.endpoint == Endpoint::chat;
+  const bool is_embedding = format.endpoint == Endpoint::embeddings;
+  Json::array_t choices;
+  for (const Event& event : answer.choices()) choices.push_back(choice_body(call, choices.size(), event));
+
+  Json body;
+  body["id"] = id;
+  body["object"] = is_chat ? "chat.completion" : is_embedding ? "list" : "text_completion";
+  body["created"] = created;
+  body["model"] = format.model;
+  body[is_embedding ? "data" : "choices"] = std::move(choices);
+  body["usage"] = usage_body(format, answer.usage());
+  if (is_chat && format.return_token_ids) body["prompt_token_ids"] = call.requests.front().prompt;
+  return body;
+}
+
+Json usage_body(const ResponseFormat& format, const Usage& usage) {
+  const bool generates = format.endpoint != Endpoint::embeddings;
+  Json body;
+  body["prompt_tokens"] = usage.prompt_tokens;
+  if (generates) body["completion_tokens"] = usage.output_tokens;
+  body["total_tokens"] = usage.prompt_tokens + usage.output_tokens;
+  if (generates && format.report_cached_tokens) body["prompt_tokens_details"]["cached_tokens"] = usage.cached_tokens;
+  return body;
+}
+
+std::string_view openai_finish_reason(FinishReason reason) { return reason == FinishReason::stop ? "stop" : "length"; }
+
+Json embedding_numbers(std::span<const float> embedding) {
+  Json::array_t numbers;
+  numbers.reserve(embedding.size());
+  for (const float value : embedding) numbers.emplace_back(shortest_decimal(value));
+  return numbers;
+}
+
+Json error_body(const Error& error) {
+  Json body;
+  Json& details = body["error"];
+  details["message"] = error.what();
+  details["type"] = error.kind() == ErrorKind::failure ? "server_error" : "invalid_request_error";
+  details["param"] = error.param().empty() ? Json() : Json(error.param());
+  details["code"] = error.code().empty() ? Json() : Json(error.code());
+  return body;
+}
+
+int http_status(const Error& error) {
+  if (error.kind() == ErrorKind::failure) return 500;
+  return error.code() == "model_not_found" ? 404 : 400;
+}
+
+}  // namespace millrace
