@@ -12,6 +12,9 @@ namespace {
 // have their turn anyway, and fewer rounds hold the row's pages for less long.
 constexpr double kRoundShare = 1.0 / 16;
 
+// The scheduler keeps a page free for each of these.
+constexpr int kExpectedBranches = 8;
+
 // The tokens to compute for a node. Nothing is scored after a label's last token.
 std::span<const Token> fed_tokens(const LabelNode& node) {
   return std::span(node.run).first(node.run.size() - (node.label >= 0 ? 1 : 0));
@@ -26,6 +29,7 @@ LabelSearch::LabelSearch(TaskContext& context, std::shared_ptr<Recipient> recipi
   const LabelNode& root = tree_->node(0);
   if (root.label < 0) prompt().tokens.insert(prompt().tokens.end(), root.run.begin(), root.run.end());
   prompt().first_output = static_cast<int>(prompt().tokens.size()) - 1;
+  prompt().forks = std::min(static_cast<int>(root.branches.size()), kExpectedBranches);
 }
 
 void LabelSearch::start() {

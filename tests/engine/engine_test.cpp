@@ -231,10 +231,13 @@ TEST(Engine, DISABLED_HostTime) {
                    .computes = false,
                    .context = 2000,
                    .options = {.max_num_seqs = 2000}});
-  std::vector<Request> requests(2000, generation(std::string(128, 'x'), 1000));
-  for (int i = 0; i < 2000; ++i) requests[i].prompt[i % 16] = i / 16;
+  std::vector<Request> requests(10'000, generation(std::string(128, 'x'), 400));
+  for (int i = 0; i < 10'000; ++i) {
+    requests[i].prompt[0] = i % 100;
+    requests[i].prompt[1] = i / 100;
+  }
   const std::clock_t start = std::clock();
-  std::atomic<int> open = 2000;
+  std::atomic<int> open = 10'000;
   std::promise<void> done;
   for (Request& request : requests) {
     tiny.engine->submit(std::move(request), [&](const Event&) {
@@ -244,7 +247,7 @@ TEST(Engine, DISABLED_HostTime) {
   const std::clock_t submitted = std::clock();
   done.get_future().wait();
   const double ms = 1000.0 / CLOCKS_PER_SEC;
-  std::cout << "CPU time of both threads: " << ms * (submitted - start) << " ms to submit 2,000 requests, "
+  std::cout << "CPU time of both threads: " << ms * (submitted - start) << " ms to submit 10,000 requests, "
             << ms * (std::clock() - submitted) / tiny.engine->stats().steps << " ms a step\n";
 }
 
