@@ -126,6 +126,9 @@ void allocate_memory(Runtime& runtime, const EngineOptions& options) {
   const bool is_gpu = runtime.info.is_gpu;
   const uint64_t spare = spare_now(options, *runtime.backend);
   SchedulerConfig& config = runtime.scheduling = choose_steps(options, model.spec(), is_gpu, spare);
+  if (config.step_sequences < options.max_num_seqs) {
+    log_warning("--max-num-batched-tokens lowers --max-num-seqs to {}", config.step_sequences);
+  }
 
   int wanted = options.max_model_len > 0 ? options.max_model_len : model.spec().max_context;
   if (!options.chunked_prefill && wanted > config.step_tokens) {
