@@ -7,9 +7,24 @@
 
 #include <array>
 #include <cerrno>
+#include <map>
+#include <mutex>
+
+#include "base/mapped_pages.h"
 
 namespace millrace {
 namespace {
+
+struct LiveMappings {
+  std::mutex mutex;
+  std::map<void*, size_t> sizes;
+};
+
+// Shared with each mapping, which may outlive any static object.
+std::shared_ptr<LiveMappings> live_mappings() {
+  static const auto kMappings = std::make_shared<LiveMappings>();
+  return kMappings;
+}
 
 Bytes read_to_end(int descriptor, const std::filesystem::path& path) {
   std::vector<char> contents;
@@ -39,8 +54,20 @@ Bytes map_file(const std::filesystem::path& path) {
   const auto size = static_cast<size_t>(status.st_size);
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (address == MAP_FAILED) fail("cannot map {}: {}", path.string(), system_error_text());
-  std::shared_ptr<void> mapping(address, [size](void* mapped) { munmap(mapped, size); });
+  std::shared_ptr<void> mapping(address, [size, live = live_mappings()](void* mapped) {
+    const std::lock_guard lock(live->mutex);
+    live->sizes.erase(mapped);
+    munmap(mapped, size);
+  });
+  const std::lock_guard lock(live_mappings()->mutex);
+  live_mappings()->sizes[address] = size;
   return {std::move(mapping), {static_cast<const std::byte*>(address), size}};
+}
+
+void release_mapped_pages() {
+  const auto live = live_mappings();
+  const std::lock_guard lock(live->mutex);
+  for (const auto& [address, size] : live->sizes) madvise(address, size, MADV_DONTNEED);
 }
 
 }  // namespace millrace

@@ -1,14 +1,169 @@
 #include "backend/cpu/cpu_backend.h"
 
-#include "backend/reference/reference_backend.h"
+#include <algorithm>
+#include <string>
+
+#include "backend/cpu/cpu_batch.h"
+#include "backend/cpu/cpu_weight.h"
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/multiplier.h"
+#include "backend/host/host_backend.h"
+#include "base/error.h"
+#include "base/machine.h"
+#include "base/mapped_pages.h"
+#include "weights/quantize.h"
 
 namespace millrace {
+namespace cpu {
+namespace {
 
-std::vector<std::string> cpu_instruction_sets() { return {"portable"}; }
+float* floats(const Tensor& tensor, int64_t row = 0) {
+  MILLRACE_CHECK(tensor.dtype == DType::f32);
+  return static_cast<float*>(tensor.data) + row * tensor.cols;
+}
 
-// The portable path is the scalar definition of each op.
-std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options, std::string_view /*instruction_set*/) {
-  return make_reference_backend(options);
+struct CpuLora final : PackedLora {
+  struct Factors {
+    int adapter = 0;
+    int first_output = 0;
+    std::unique_ptr<PackedWeight> a;
+    std::unique_ptr<PackedWeight> b;
+  };
+
+  std::vector<Factors> matrices;
+};
+
+class CpuBackend final : public HostBackend {
+ public:
+  CpuBackend(const BackendOptions& options, const InstructionSet& set)
+      : HostBackend(options.threads),
+        title_(set.title),
+        kernels_(*set.kernels),
+        int8_inputs_(options.dtype != DType::f32),
+        multiplier_(kernels_, pool_) {}
+
+  DeviceInfo info() const override {
+    const std::string threads = std::to_string(pool_.size()) + (pool_.size() == 1 ? " thread" : " threads");
+    return {.name = "CPU (" + title_ + ", " + threads + ")", .total_bytes = host_memory().total_bytes};
+  }
+
+  std::unique_ptr<PackedWeight> pack(std::span<const Weight> parts, const PackOptions& options) override {
+    std::vector<Weight> weights(parts.begin(), parts.end());
+    for (Weight& weight : weights) {
+      const bool dense = std::holds_alternative<Dense>(weight.segments[0].layout);
+      if (options.quantize_fp8 && dense) weight = quantize(weight, Quantization::fp8, pool_);
+    }
+    auto packed = std::make_unique<CpuWeight>(weights, options.gate, int8_inputs_, kernels_, *this, pool_);
+    release_mapped_pages();
+    return packed;
+  }
+
+  std::unique_ptr<PackedLora> pack_lora(std::span<const LoraMatrix> matrices) override {
+    const auto pack_factor = [this](int rows, const std::vector<float>& values) {
+      const Weight weight = dense_weight(rows, static_cast<int>(values.size() / rows), DType::f32, Bytes(values));
+      return pack({&weight, 1}, {});
+    };
+    auto lora = std::make_unique<CpuLora>();
+    for (const LoraMatrix& matrix : matrices) {
+      lora->matrices.push_back({matrix.adapter, matrix.first_output, pack_factor(matrix.rank, matrix.a),
+                                pack_factor(matrix.outputs, matrix.b)});
+    }
+    return lora;
+  }
+
+  std::unique_ptr<Batch> make_batch(const AttentionSpec& spec, const BatchLimits& limits) override {
+    return std::make_unique<CpuBatch>(spec, limits, kernels_, pool_);
+  }
+
+  size_t page_bytes(const AttentionSpec& spec) const override {
+    return HeadPage(spec.cache_dtype, spec.head_dim).bytes * spec.kv_heads;
+  }
+
+  void embed(const Batch& batch, const PackedWeight& table, const Token* sampled, float scale, Tensor out) override {
+    const auto& plan = static_cast<const CpuBatch&>(batch);
+    for_rows(static_cast<int>(plan.rows().size()), out.cols * kernels_.panel_rows, [&](int row) {
+      const std::span values(floats(out, row), out.cols);
+      static_cast<const CpuWeight&>(table).decode_row(kernels_, plan.token(row, sampled), values);
+      for (float& value : values) value *= scale;
+    });
+  }
+
+  void add_norm(const AddNorm& op) override {
+    const int cols = op.residual.cols;
+    for_rows(op.residual.rows, cols, [&](int row) {
+      float* residual = floats(op.residual, row);
+      float* out = floats(op.out, row);
+      if (op.delta.data != nullptr) {
+        const float* delta = floats(op.delta, row);
+        if (op.delta_weight != nullptr) kernels_.rms_norm(delta, op.delta_weight, cols, op.epsilon, out);
+        kernels_.add(op.delta_weight != nullptr ? out : delta, cols, residual);
+      }
+      kernels_.rms_norm(residual, op.weight, cols, op.epsilon, out);
+    });
+  }
+
+  void linear(const Linear& op) override {
+    const auto& weight = static_cast<const CpuWeight&>(*op.weight);
+    MILLRACE_CHECK(op.in.cols == weight.inputs && op.out.cols == weight.outputs && op.in.rows <= op.out.rows);
+    multiplier_.run(
+        {weight, floats(op.in), op.in.rows, floats(op.out), static_cast<size_t>(op.out.cols), op.bias, op.accumulate});
+  }
+
+  void attention(const Batch& batch, const Attention& op) override { static_cast<const CpuBatch&>(batch).attend(op); }
+
+  void add_lora(const Batch& batch, const PackedLora& lora, Tensor in, Tensor out) override {
+    const auto sequences = static_cast<const CpuBatch&>(batch).sequences();
+    for (auto next = sequences.begin(); next != sequences.end();) {
+      const int adapter = next->adapter;
+      RowRange rows{next->first_row, 0};
+      for (; next != sequences.end() && next->adapter == adapter; ++next) rows.count += next->tokens;
+      for (const CpuLora::Factors& factors : static_cast<const CpuLora&>(lora).matrices) {
+        if (factors.adapter == adapter)
+          add_factors(factors, in.slice(rows.first, rows.count), out.slice(rows.first, rows.count));
+      }
+    }
+  }
+
+  void gate(Tensor in, Activation activation, Tensor out) override {
+    for_rows(in.rows, in.cols, [&](int row) {
+      kernels_.gate(floats(in, row), floats(in, row) + out.cols, out.cols, activation, floats(out, row));
+    });
+  }
+
+ private:
+  // Gives a thread enough rows at a time to be worth waking it.
+  void for_rows(int rows, int row_work, const std::function<void(int)>& body) {
+    constexpr int kTaskWork = 16384;
+    const int share = ceil_div(kTaskWork, row_work);
+    pool_.parallel_for(ceil_div(rows, share), [&](int64_t task, int /*thread*/) {
+      for (int row = task * share; row < std::min<int64_t>(rows, (task + 1) * share); ++row) body(row);
+    });
+  }
+
+  void add_factors(const CpuLora::Factors& factors, const Tensor& in, const Tensor& out) {
+    const size_t rank = factors.a->outputs;
+    low_rank_.resize(in.rows * rank);
+    multiplier_.run({static_cast<const CpuWeight&>(*factors.a), floats(in), in.rows, low_rank_.data(), rank});
+    multiplier_.run({.weight = static_cast<const CpuWeight&>(*factors.b),
+                     .in = low_rank_.data(),
+                     .tokens = in.rows,
+                     .out = floats(out) + factors.first_output,
+                     .out_stride = static_cast<size_t>(out.cols),
+                     .accumulate = true});
+  }
+
+  std::string title_;
+  const Kernels& kernels_;
+  bool int8_inputs_;
+  Multiplier multiplier_;
+  std::vector<float> low_rank_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options, std::string_view instruction_set) {
+  return std::make_unique<cpu::CpuBackend>(options, cpu::choose_instruction_set(instruction_set));
 }
 
 }  // namespace millrace
