@@ -23,9 +23,7 @@ void for_each_decoded_row(const Weight& weight, ThreadPool& pool, std::string_vi
     const int first = static_cast<int>(task) * kRowsPerTask;
     for (int row = first; row < std::min(first + kRowsPerTask, weight.rows); ++row) {
       decode_row(weight, row, values);
-      if (!std::ranges::all_of(values, [](float value) { return std::fabs(value) <= kLargestF16; })) {
-        fail("cannot quantise {}: row {} has a value that is not finite or is beyond FP16's range", name, row);
-      }
+      check_quantizable(values, name, row);
       body(row, values);
     }
   });
@@ -93,9 +91,7 @@ RoundedGroup round_int4(std::span<const float> values, uint8_t* codes) {
 // Fills in the arrays of `layout`, whose zero is 0 if each group is to have its own.
 GroupInt round_groups(const Weight& weight, GroupInt layout, GroupRounder round, ThreadPool& pool,
                       std::string_view name) {
-  if (weight.cols % layout.group != 0) {
-    fail("cannot quantise {}: its rows have {} values, which is not a multiple of 32; use fp8", name, weight.cols);
-  }
+  check_group_width(weight.cols, name);
   const size_t groups = weight.cols / layout.group;
   const Array<uint8_t> packed(weight.rows, weight.cols / 8 * layout.bits);
   const Array<uint16_t> scales(weight.rows, groups);
@@ -137,6 +133,17 @@ int int4_group(int cols) { return cols % 128 == 0 ? 128 : cols % 64 == 0 ? 64 : 
 
 Weight quantize(const Weight& weight, Quantization format, ThreadPool& pool, std::string_view name) {
   return {weight.rows, weight.cols, {{weight.cols, round_to(weight, format, pool, name)}}, {}};
+}
+
+void check_group_width(int cols, std::string_view name) {
+  if (cols % 32 != 0)
+    fail("cannot quantise {}: its rows have {} values, which is not a multiple of 32; use fp8", name, cols);
+}
+
+void check_quantizable(std::span<const float> values, std::string_view name, int64_t row) {
+  if (!std::ranges::all_of(values, [](float value) { return std::fabs(value) <= kLargestF16; })) {
+    fail("cannot quantise {}: row {} has a value that is not finite or is beyond FP16's range", name, row);
+  }
 }
 
 Int4Grid Int4Grid::spanning(float low, float high) {

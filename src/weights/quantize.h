@@ -28,6 +28,10 @@ int int4_group(int cols);
 // multiple of 32, and every value must be finite.
 Weight quantize(const Weight& weight, Quantization format, ThreadPool& pool, std::string_view name = "a matrix");
 
+// Those two checks, for other quantisers.
+void check_group_width(int cols, std::string_view name);
+void check_quantizable(std::span<const float> values, std::string_view name, int64_t row);
+
 // The sixteen values of an int4 group: scale * (code - zero).
 struct Int4Grid {
   float scale = 1;  // Exact in both FP16 and BF16, so that every engine sees the same weights.

@@ -295,23 +295,9 @@ Weight read_ggml_matrix(const StoredTensor& tensor, const std::function<size_t(s
   return {static_cast<int>(tensor.shape[0]), cols, {{cols, reader->read({tensor, stored_row, workers})}}, {}};
 }
 
-const GgmlType& ggml_type_of(const Weight& weight) {
-  const Layout& layout = weight.segments.front().layout;
-  if (const auto* dense = std::get_if<Dense>(&layout)) {
-    return ggml_type_named(dense->dtype == DType::f32 ? "F32" : dense->dtype == DType::f16 ? "F16" : "BF16");
-  }
-  const auto& grouped = std::get<GroupInt>(layout);
-  MILLRACE_CHECK(grouped.group == 32 && grouped.zeros.empty() && (grouped.bits == 4 || grouped.bits == 8));
-  return ggml_type_named(grouped.bits == 4 ? "Q4_0" : "Q8_0");
-}
-
 void write_ggml_row(const Weight& weight, size_t row, std::span<std::byte> out) {
-  const Layout& layout = weight.segments.front().layout;
-  if (const auto* dense = std::get_if<Dense>(&layout)) {
-    std::memcpy(out.data(), dense->values.slice(row * out.size(), out.size()).data(), out.size());
-    return;
-  }
-  const auto& grouped = std::get<GroupInt>(layout);
+  const auto& grouped = std::get<GroupInt>(weight.segments.front().layout);
+  MILLRACE_CHECK(grouped.group == 32 && grouped.zeros.empty() && (grouped.bits == 4 || grouped.bits == 8));
   const size_t blocks = weight.cols / 32;
   const size_t code_bytes = 4 * grouped.bits;
   std::array<uint8_t, 32> codes{};

@@ -28,8 +28,7 @@ const GgmlType& ggml_type_named(std::string_view name);
 Weight read_ggml_matrix(const StoredTensor& tensor, const std::function<size_t(size_t)>& stored_row,
                         const RowWorkers& workers);
 
-// For a dense matrix, and for what Quantization::q8_0 and q4_0 make.
-const GgmlType& ggml_type_of(const Weight& weight);
+// A row of what Quantization::q8_0 or q4_0 makes, as blocks of that type.
 void write_ggml_row(const Weight& weight, size_t row, std::span<std::byte> out);
 
 }  // namespace millrace

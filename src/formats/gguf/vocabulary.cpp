@@ -63,13 +63,6 @@ class ProtoWriter {
   }
 };
 
-// The converter writes the spaces of added tokens plainly.
-std::string with_space_marks(std::string_view token) {
-  std::string marked;
-  for (const char& letter : token) marked += letter == ' ' ? "\u2581" : std::string_view(&letter, 1);
-  return marked;
-}
-
 Json byte_level_step(bool use_regex) {
   return {{"type", "ByteLevel"}, {"add_prefix_space", false}, {"trim_offsets", false}, {"use_regex", use_regex}};
 }
@@ -97,6 +90,12 @@ Json bos_template(const std::string& bos, int64_t id) {
 }
 
 }  // namespace
+
+std::string with_space_marks(std::string_view token) {
+  std::string marked;
+  for (const char& letter : token) marked += letter == ' ' ? "\u2581" : std::string_view(&letter, 1);
+  return marked;
+}
 
 std::span<const PreTokenizerRule> pre_tokenizer_rules() { return kPreTokenizerRules; }
 

@@ -27,6 +27,9 @@ struct PreTokenizerRule {
 
 std::span<const PreTokenizerRule> pre_tokenizer_rules();
 
+// Spaces as SentencePiece spells them, U+2581. GGUF spells them so too, except in added tokens.
+std::string with_space_marks(std::string_view token);
+
 // `metadata` must outlive it.
 class GgufVocabulary {
  public:

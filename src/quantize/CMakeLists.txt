@@ -1,0 +1,1 @@
+millrace_library(quantize HOT DEPS millrace_model millrace_text millrace_backend_cpu)

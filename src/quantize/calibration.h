@@ -1,0 +1,24 @@
+// Runs a model over sample text on the CPU, and measures what each of its multiplies is given.
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <vector>
+
+#include "quantize/source_model.h"
+
+namespace millrace {
+
+// Means over tokens, for each input feature.
+struct InputActivity {
+  std::vector<float> magnitude;
+  std::vector<float> square;
+};
+
+using LayerActivity = std::array<InputActivity, kProjections.size()>;
+
+// Reads about `tokens` tokens, from places spread evenly over the UTF-8 text in `file`.
+std::vector<LayerActivity> calibrate(const SourceModel& source, const std::filesystem::path& file, int tokens,
+                                     int threads);
+
+}  // namespace millrace

@@ -1,0 +1,72 @@
+#include "quantize/source_model.h"
+
+#include "model/weight_source.h"
+
+namespace millrace {
+namespace {
+
+SourceVector source_norm(WeightSource& weights, const ModelSpec& spec, const std::string& name, int size) {
+  SourceVector norm{"model." + name + ".weight", weights.norm(name + ".weight", size)};
+  for (float& value : norm.values) value -= spec.traits.norm_offset;
+  return norm;
+}
+
+SourceLayer source_layer(WeightSource& weights, const ModelSpec& spec, int index) {
+  SourceLayer layer;
+  for (const Projection projection : kProjections) {
+    const bool has_bias = (projection == Projection::qkv && spec.traits.qkv_bias) ||
+                          (projection == Projection::attention_output && spec.traits.output_bias);
+    for (const Module& module : projection_modules(spec, index, projection)) {
+      const std::string name = module.name + ".weight";
+      layer.projections[static_cast<size_t>(projection)].push_back(
+          {"model." + name, weights.matrix(name, module.rows, module.cols), module.first_row});
+      if (!has_bias) continue;
+      layer.vectors.push_back({"model." + module.name + ".bias", weights.bias(module.name + ".bias", module.rows)});
+    }
+  }
+  const auto add_norm = [&](const char* name, int size) {
+    return layer.vectors.emplace_back(source_norm(weights, spec, layer_prefix(index) + name, size)).name;
+  };
+  layer.attention_norm = add_norm("input_layernorm", spec.hidden_size);
+  layer.mlp_norm = add_norm("post_attention_layernorm", spec.hidden_size);
+  if (spec.traits.post_norms) {
+    layer.mlp_norm = add_norm("pre_feedforward_layernorm", spec.hidden_size);
+    add_norm("post_feedforward_layernorm", spec.hidden_size);
+  }
+  if (spec.traits.head_norms) {
+    add_norm("self_attn.q_norm", spec.attention.head_dim);
+    add_norm("self_attn.k_norm", spec.attention.head_dim);
+  }
+  return layer;
+}
+
+// The hub's cache keeps org/name in models--org--name/snapshots/COMMIT.
+std::string model_name_of(const std::filesystem::path& path) {
+  const std::filesystem::path folder = std::filesystem::weakly_canonical(path / "").parent_path();
+  if (folder.parent_path().filename() != "snapshots") return folder.filename().string();
+  const std::string cached = folder.parent_path().parent_path().filename().string();
+  return cached.substr(cached.rfind('-', cached.rfind("--") + 1) + 1);
+}
+
+}  // namespace
+
+SourceModel::SourceModel(const std::filesystem::path& path, int threads)
+    : checkpoint(open_checkpoint(path, threads)), spec(read_model_spec(*checkpoint)) {
+  if (checkpoint->quantization() != "none") {
+    fail("{} is already {}: quantise the model's original 16-bit folder", path.string(), checkpoint->quantization());
+  }
+  name = model_name_of(path);
+  const std::unique_ptr<WeightSource> weights = checkpoint_source(*checkpoint, spec);
+  const auto table = [&](const char* stored) { return weights->matrix(stored, spec.vocab_size, spec.hidden_size); };
+  tables.push_back({std::string("model.") + kEmbeddingsName, table(kEmbeddingsName)});
+  if (spec.has_head && weights->has_own_head()) tables.push_back({kHeadName, table(kHeadName)});
+  for (int index = 0; index < spec.layers; ++index) layers.push_back(source_layer(*weights, spec, index));
+  final_norm = source_norm(*weights, spec, "norm", spec.hidden_size);
+  weights->check_all_used();
+}
+
+FileSource SourceModel::files() const {
+  return [this](const std::string& file) { return checkpoint->file(file); };
+}
+
+}  // namespace millrace

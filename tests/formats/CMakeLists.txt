@@ -1,0 +1,4 @@
+millrace_test(formats SOURCES formats_test.cpp DEPS millrace_formats)
+
+add_executable(checkpoint_probe checkpoint_probe.cpp)
+target_link_libraries(checkpoint_probe PRIVATE millrace_formats)

@@ -1,0 +1,78 @@
+"""GGUF files that the `gguf` package and llama-quantize wrote: the same weights, log-probabilities and tokens."""
+
+import json
+
+import pytest
+from gguf_models import FAMILIES, llama_cpp, load_gguf, write_gguf
+from random_models import random_model
+from weight_checks import assert_same_weights, logprob_error
+
+TOLERANCE = 0.002
+
+
+def assert_matches_its_twin(millrace, build_dir, path, model):
+    types = load_gguf(model, path)
+    assert_same_weights(build_dir, path, model)
+    assert logprob_error(millrace, path, model) < TOLERANCE
+    return types
+
+
+@pytest.mark.parametrize(
+    ("family", "kind"),
+    [
+        ("llama", "BF16"),
+        ("llama", "F16"),
+        ("mistral", "Q4_1"),
+        ("gemma2", "Q5_0"),
+        ("phi3", "Q5_1"),
+        ("qwen2", "Q8_0"),
+        ("qwen3", "Q4_0"),
+    ],
+)
+def test_file_from_the_package(millrace, build_dir, tmp_path, family, kind):
+    model = random_model(**FAMILIES[family])
+    blob = write_gguf(model, tmp_path / "sha256-0123", kind)  # Named as in Ollama's store.
+    assert assert_matches_its_twin(millrace, build_dir, blob, model) == {kind}
+
+
+@pytest.mark.parametrize(
+    ("family", "recipe", "types"),
+    [
+        ("llama", "Q4_K_M", {"Q4_K", "Q6_K"}),
+        ("mistral", "Q4_0", {"Q4_0", "Q6_K"}),
+        ("gemma2", "Q5_K_M", {"Q5_K", "Q6_K"}),
+        ("phi3", "Q4_K_M", {"Q4_K", "Q6_K"}),
+        ("qwen2", "Q4_K_M", {"Q4_K", "Q5_0", "Q6_K", "Q8_0"}),
+        ("qwen2", "Q5_K_M", {"Q5_K", "Q5_1", "Q6_K", "Q8_0"}),
+        ("qwen3", "Q6_K", {"Q6_K"}),
+    ],
+)
+def test_file_from_llama_quantize(millrace, build_dir, tmp_path, family, recipe, types):
+    model = random_model(**FAMILIES[family])
+    llama_cpp("llama-quantize", write_gguf(model, tmp_path / "f32.gguf"), tmp_path / "out.gguf", recipe, 1)
+    assert assert_matches_its_twin(millrace, build_dir, tmp_path / "out.gguf", model) >= types
+
+
+def test_split_file(millrace, build_dir, tmp_path):
+    model = random_model(**FAMILIES["llama"])
+    llama_cpp("llama-gguf-split", "--split-max-tensors", 12, write_gguf(model, tmp_path / "whole.gguf"), tmp_path / "m")
+    first, second, third = sorted(tmp_path.glob("m-*.gguf"))
+    assert logprob_error(millrace, first, model) < TOLERANCE
+    assert_same_weights(build_dir, third, model)
+    second.unlink()
+    assert f"{second} is missing" in millrace("tokenize", first, input="", code=1).stderr
+
+
+def test_unsupported_type_is_refused_by_name(millrace, tmp_path):
+    plain = write_gguf(random_model(**FAMILIES["llama"]), tmp_path / "f32.gguf")
+    llama_cpp("llama-quantize", plain, tmp_path / "out.gguf", "Q3_K_M", 1)
+    assert "has the type Q3_K" in millrace("chat", tmp_path / "out.gguf", "-p", "Hi", code=1).stderr
+
+
+@pytest.mark.parametrize("name", ["llama-spm", "phi-3"])
+def test_vocabulary_gives_llama_cpps_ids(millrace, test_data, name):
+    path = test_data(f"models/gguf-vocab/ggml-vocab-{name}.gguf")
+    texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    expected = [list(map(int, line.split())) for line in path.with_suffix(".gguf.out").read_text().splitlines()]
+    output = millrace("tokenize", path, input="".join(json.dumps(text) + "\n" for text in texts)).stdout
+    assert list(map(json.loads, output.splitlines())) == expected

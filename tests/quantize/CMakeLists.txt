@@ -1,0 +1,1 @@
+millrace_test(quantize DEPS millrace_quantize)
