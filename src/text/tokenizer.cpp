@@ -3,9 +3,11 @@
 #include <array>
 #include <cstdint>
 #include <limits>
+#include <mutex>
 #include <utility>
 
 #include "text/split_pattern.h"
+#include "text/token_trie.h"
 #include "text/tokenizer_spec.h"
 #include "text/unicode.h"
 
@@ -116,6 +118,8 @@ struct Tokenizer::State {
   AddedTokenFinder normalized_tokens;
   std::vector<SplitPattern> patterns;
   std::array<bool, 256> joins_space{};  // Whether some piece has a space after this byte.
+  mutable std::once_flag trie_built;
+  mutable std::optional<TokenTrie> trie;
 };
 
 bool Tokenizer::exists(const FileSource& files) {
@@ -132,6 +136,18 @@ std::vector<Token> Tokenizer::encode(std::string_view text) const {
 
 std::vector<Token> Tokenizer::encode(const MarkedText& text) const {
   return state_->encode(text.text(), [&](size_t begin, size_t end) { return !text.has_user_bytes(begin, end); });
+}
+
+std::vector<Token> Tokenizer::encode_continuation(std::string_view text) const {
+  MILLRACE_CHECK(unicode::is_valid(text));
+  std::vector<Token> tokens;
+  if (!text.empty()) state_->encode_words(text, 0, tokens);
+  return tokens;
+}
+
+const TokenTrie& Tokenizer::trie() const {
+  std::call_once(state_->trie_built, [&] { state_->trie.emplace(state_->bpe.vocabulary()); });
+  return *state_->trie;
 }
 
 void Tokenizer::add_bos_and_eos(std::vector<Token>& tokens) const {

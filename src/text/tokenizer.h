@@ -15,6 +15,8 @@
 
 namespace millrace {
 
+class TokenTrie;
+
 // A model's small files by name, as Checkpoint::file gives them. Called only while loading.
 using FileSource = std::function<std::optional<Bytes>(const std::string& name)>;
 
@@ -33,6 +35,9 @@ class Tokenizer {
   // Control tokens are recognised, except where they overlap the user's bytes. No BOS is added.
   std::vector<Token> encode(const MarkedText& text) const;
 
+  // Plain text that goes on from other text, so that no space is put before it.
+  std::vector<Token> encode_continuation(std::string_view text) const;
+
   // Puts BOS before and EOS after `tokens` where the tokenizer's files ask for them and they are not there yet.
   void add_bos_and_eos(std::vector<Token>& tokens) const;
 
@@ -47,6 +52,8 @@ class Tokenizer {
 
   // Whether encoding puts a space before the text, which decoding takes off again.
   bool strips_leading_space() const;
+
+  const TokenTrie& trie() const;  // Built when it is first wanted.
 
  private:
   struct State;

@@ -1,0 +1,28 @@
+// A range of numbers as an automaton over their digits.
+#pragma once
+
+#include <optional>
+
+#include "grammar/dfa.h"
+
+namespace millrace::grammar {
+
+struct NumberBound {
+  long double value = 0;  // Holds every double and every 64-bit integer.
+  bool exclusive = false;
+};
+
+struct NumberRange {
+  std::optional<NumberBound> low;
+  std::optional<NumberBound> high;
+  std::optional<double> multiple_of;
+  bool integers_only = false;
+
+  bool contains(long double value) const;
+};
+
+// Numbers have at most 19 digits before the point, unless the range needs more, and 20 after it. Only those
+// without bounds may have an exponent. Throws for a `multiple_of` that cannot be enforced.
+Dfa compile_number_range(const NumberRange& range, Effort& effort);
+
+}  // namespace millrace::grammar
