@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "base/log.h"
 #include "base/progress.h"
 #include "base/thread_pool.h"
 #include "job/prefix_order.h"
@@ -16,6 +17,7 @@ struct RowOutline {
   std::optional<Digest> twin;
   size_t bytes = 0;
   int max_tokens = 0;
+  bool is_blank = false;
 };
 
 struct TwinCandidate {
@@ -28,7 +30,7 @@ struct TwinCandidate {
 RowOutline outline_row(const JobTask& task, RowNumber row) {
   try {
     const RowSketch sketch = task.sketch(row);
-    return {prefix_hashes(sketch.text), sketch.twin, sketch.text.size(), sketch.max_tokens};
+    return {prefix_hashes(sketch.text), sketch.twin, sketch.text.size(), sketch.max_tokens, sketch.is_blank};
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::invalid_request) throw;
     return {};  // It fails again, and is recorded, when its turn comes.
@@ -86,6 +88,8 @@ std::optional<Plan> make_plan(const JobSource& source, std::span<const RowNumber
   PrefixOrder prefixes;
   std::vector<TwinCandidate> candidates;
   std::vector<float> work;
+  int64_t blank_rows = 0;
+  int64_t first_blank_line = 0;
   candidates.reserve(rows.size());
   work.reserve(rows.size());
   while (work.size() < rows.size()) {
@@ -94,10 +98,15 @@ std::optional<Plan> make_plan(const JobSource& source, std::span<const RowNumber
     std::vector<RowOutline> outlines(batch.size());
     pool.parallel_for(std::ssize(batch), [&](int64_t i, int) { outlines[i] = outline_row(*source.task, batch[i]); });
     for (const RowOutline& outline : outlines) {
+      if (outline.is_blank && blank_rows++ == 0) first_blank_line = source.input.line(rows[work.size()]);
       if (outline.twin) candidates.push_back({*outline.twin, static_cast<uint32_t>(work.size())});
       work.push_back(work_of(outline, prefixes.add(outline.hashes, urgency_of(outline))));
     }
     progress.advance(std::ssize(batch));
+  }
+  if (blank_rows > 0) {
+    log_warning("the prompt's columns are empty in {} of the rows (the first at line {}). They are run as they are.",
+                format_count(blank_rows), first_blank_line);
   }
 
   Plan plan;

@@ -79,6 +79,9 @@ class Input::Scanner {
     }
     input_.delimiter_ = layout.delimiter;
     input_.columns_ = std::move(layout.columns);
+    input_.pads_delimiters_ = std::all_of(input_.columns_.begin() + 1, input_.columns_.end(), [](const auto& name) {
+      return name.starts_with(' ') && !name.ends_with(' ');
+    });
     for (const std::string& column : input_.columns_) digester_.add_part(column);
 
     for (size_t at = layout.body_offset; at < text_.size();) {
@@ -235,6 +238,12 @@ TableRow Input::read_row(RowNumber row) const {
     result.problem = error.what();
   }
   return result;
+}
+
+std::string Input::clean_text(const Cell& cell) const {
+  if (is_json()) return cell.text;
+  const bool is_padded = pads_delimiters_ && cell.column > 0 && cell.text.starts_with(' ');
+  return with_lf_line_ends(std::string_view(cell.text).substr(is_padded ? 1 : 0));
 }
 
 void Input::split_json_row(std::string_view text, TableRow& row) const {

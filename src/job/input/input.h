@@ -57,6 +57,9 @@ class Input {
   std::string read_text(RowNumber row) const;  // Throws Error (invalid_request) past kMaxRowBytes.
   TableRow read_row(RowNumber row) const;
 
+  // The cell without what the way of saving added: CRLF within it, and the space of a file that is written "a, b".
+  std::string clean_text(const Cell& cell) const;
+
  private:
   struct Place {
     uint64_t offset;
@@ -71,6 +74,7 @@ class Input {
 
   TextFile text_;
   std::optional<char> delimiter_;
+  bool pads_delimiters_ = false;
   std::vector<std::string> columns_;
   std::unordered_map<std::string, size_t> json_columns_;
   std::deque<Place> places_;  // Grows without copying itself.

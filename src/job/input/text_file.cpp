@@ -138,7 +138,7 @@ std::string read_small_text_file(const std::filesystem::path& path) {
   const TextFile text = open_text_file(path, "", std::filesystem::temp_directory_path());
   std::string contents = with_lf_line_ends(text.file.read(text.start, text.file.size()));
   if (!is_valid_utf8(contents)) fail("{} mixes UTF-8 with another encoding. Save it as UTF-8.", text.name);
-  if (contents.ends_with('\n')) contents.pop_back();
+  while (contents.ends_with('\n')) contents.pop_back();
   return contents;
 }
 

@@ -21,7 +21,7 @@ struct TextFile {
 TextFile open_text_file(const std::filesystem::path& path, const std::string& encoding,
                         const std::filesystem::path& scratch_folder);
 
-// The whole of a small file such as a prompt, with LF line ends and without the last of them.
+// The whole of a small file such as a prompt, with LF line ends and without those at its end.
 std::string read_small_text_file(const std::filesystem::path& path);
 
 std::string with_lf_line_ends(std::string_view text);

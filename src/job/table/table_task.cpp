@@ -52,6 +52,7 @@ class TableTask final : public JobTask {
     const std::vector<std::string> values = read_values(row);
     const bool generates = table_.labels.empty() && !table_.embed;
     RowSketch sketch{.text = prompt_.fill(values)};
+    sketch.is_blank = !values.empty() && std::ranges::all_of(values, &std::string_view::empty, trim_spaces);
     if (generates) sketch.max_tokens = spec_.max_tokens.value_or(kDefaultTableTokens);
     if (table_.temperature == 0) {
       Digester digester;
@@ -135,8 +136,7 @@ class TableTask final : public JobTask {
     for (const size_t column : columns_) {
       const Cell* cell = cells.find(column);
       if (cell == nullptr) fail_request("", "the row has no value for {}", json_string(input_.columns()[column]));
-      // Line ends within a CSV cell follow the machine that saved the file.
-      values.push_back(input_.is_json() ? cell->text : with_lf_line_ends(cell->text));
+      values.push_back(input_.clean_text(*cell));
     }
     return values;
   }

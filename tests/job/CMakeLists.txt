@@ -1,0 +1,1 @@
+millrace_test(job DEPS millrace_job)

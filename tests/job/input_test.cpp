@@ -1,0 +1,135 @@
+#include "job/input/input.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+#include <string>
+#include <vector>
+
+#include "job/input/column_names.h"
+#include "job/input/delimited.h"
+#include "job/table/table_writer.h"
+#include "support/support.h"
+
+namespace millrace {
+namespace {
+
+using Texts = std::vector<std::string>;
+using std::string_literals::operator""s;
+
+Input open_table(const testing::TempDir& folder, const std::string& name, const std::string& contents) {
+  return {folder.write(name, contents), {.wanted_columns = {"text"}, .scratch_folder = folder.path()}};
+}
+
+// For each row "LINE:TEXT", or "LINE!PROBLEM" for one that fails.
+Texts read_texts(const std::string& name, const std::string& contents) {
+  const testing::TempDir folder;
+  const Input input = open_table(folder, name, contents);
+  const size_t column = find_column(input.columns(), "text", "{text}");
+  Texts texts;
+  for (RowNumber number = 0; number < input.rows(); ++number) {
+    const TableRow row = input.read_row(number);
+    const Cell* cell = row.find(column);
+    const std::string text = cell != nullptr ? input.clean_text(*cell) : "(absent)";
+    texts.push_back(std::to_string(input.line(number)) +
+                    (row.problem.empty() ? ":" + text : "!" + row.problem.substr(0, 20)));
+  }
+  return texts;
+}
+
+struct ReadingCase {
+  std::string name;
+  std::string contents;
+  Texts expected;
+};
+
+TEST(Input, ReadsFilesAsPeopleSaveThem) {
+  const ReadingCase cases[] = {
+      {"bom-crlf.csv", "\xEF\xBB\xBFtext,id\r\n\"a\r\nb\",1\r\nc,2", {"2:a\nb", "4:c"}},
+      {"cr.csv", "id,text\r1,a\r2,b\r", {"2:a", "3:b"}},
+      {"utf16.csv", "\xFF\xFEt\0e\0x\0t\0\n\0\xE9\0"s, {"2:é"}},
+      {"utf16be-unmarked.csv", "\0t\0e\0x\0t\0\n\0\xE9"s, {"2:é"}},
+      {"windows.csv", "text\ncaf\xE9 \x80", {"2:café €"}},
+      {"one-bad-byte.csv", "text\né é\n\xE9\n", {"2:é é", "3!the row is not valid"}},
+      {"semicolons.csv", "id;text\n1;a, b\n2;c, d\n", {"2:a, b", "3:c, d"}},
+      {"sep.csv", "sep=;\nid;text\n1;a\n", {"3:a"}},
+      {"title.csv", "Tickets for March,,\n,,\nid,Text ,x\n1,a,\n,,\n\n2,b,\n", {"4:a", "7:b"}},
+      {"title-is-the-name.csv", "Text\nid,text\n1,a\n", {"3:a"}},
+      {"padded.csv", "id, text\n1, a\n2, \"b, c\"\n", {"2:a", "3:b, c"}},
+      {"one-column.csv", "text\nhello, text\n\"\"\n\nb\n", {"2:hello, text", "3:", "5:b"}},
+      {"quotes.csv",
+       "id,text\n1,\"a \"\"b\"\"\"\n2,5\" nail\n3,\"So\" he said\n",
+       {"2:a \"b\"", "3:5\" nail", "4:\"So\" he said"}},
+      {"open-quote.csv", "id,text\n1,\"a\n2,b\n3,\"c\"\n", {"2!a cell opens a quote", "3:b", "4:c"}},
+      {"ragged.csv", "id,text,x\n1,a\n2,b,c,,\n3,a,b,c\n4\n", {"2:a", "3:b", "4!the row has 4 cells ", "5:(absent)"}},
+      {"stray-quotes.tsv", "id\ttext\n1\t\"a\n2\tb\n3\t5\"\n", {"2:\"a", "3:b", "4:5\""}},
+      {"quoted.tsv", "id\ttext\n1\t\"a\nb\"\n", {"2:a\nb"}},
+      {"lines.jsonl",
+       "\n{\"text\": \"a\\u2028\\\\\"}\r\n{\"text\": 1.10}\n{\"text\": null}\n{}\n{\"text\n[1]",
+       {"2:a\u2028\\", "3:1.10", "4:", "5:(absent)", "6!the row is not valid", "7!the row is not an ob"}},
+      {"array.json", "[\n {\"text\": \"]\"},\n {\"text\":\n  [1,\n   2]},\n]\n", {"2:]", "3:[1,2]"}},
+      {"indented.jsonl", "{\n  \"text\": \"a\"\n}\n{\n  \"text\": \"b\"\n}\n", {"1:a", "4:b"}},
+      {"no-extension", "{\"TEXT\": \"a\"}", {"1:a"}},
+      {"deep.jsonl", "{\"text\":" + std::string(100000, '[') + "\n{\"text\":\"a\"}", {"1!the row is not valid", "2:a"}},
+  };
+  for (const ReadingCase& c : cases) EXPECT_EQ(read_texts(c.name, c.contents), c.expected) << c.name;
+}
+
+TEST(Input, NamesWhatIsWrongWithAFile) {
+  const ReadingCase cases[] = {
+      {"a.csv", "id,body\n1,text\n2,b\n", {R"(Its columns are: "id", "body")"}},
+      {"a.csv", "id;body\n1;a\n", {R"(Its columns are: "id", "body")"}},
+      {"a.csv", "Text,TEXT\na,b\n", {"could mean column 1 or column 2"}},
+      {"a.csv", "\n\n", {"is empty"}},
+      {"a.csv", "PK\x03\x04....", {"Excel workbook"}},
+      {"a.csv", "text\na\n\x81", {"line 3"}},
+      {"a.csv.gz", "\x1F\x8B\x08\0\0\0\0\0\0\x03"s, {"cut short"}},
+      {"a.json", "[{\"text\": \"a\"},\n{\"text\": ", {"line 2"}},
+      {"a.json", "[{\"text\": \"a\"}", {"cut short"}},
+      {"a.json", "[{\"text\": \"a\"}]\n[]", {"after the end"}},
+  };
+  for (const ReadingCase& c : cases) {
+    EXPECT_TRUE(testing::fails_with([&] { read_texts(c.name, c.contents); }, c.expected.front())) << c.contents;
+  }
+}
+
+TEST(Input, ARowPastTheSizeLimitFailsAlone) {
+  const std::string contents = "id,text\n1,\"" + std::string(kMaxRowBytes, 'x') + "\"\n2,b\n";
+  EXPECT_EQ(read_texts("a.csv", contents), (Texts{"2!the row is larger th", "3:b"}));
+}
+
+TEST(Input, DigestFollowsContentAlone) {
+  const testing::TempDir folder;
+  const Digest plain = open_table(folder, "a.csv", "id,text\n1,é\n").digest();
+  EXPECT_EQ(plain, open_table(folder, "b.csv", "id,text\r\n\r\n1,\xE9").digest());
+  EXPECT_NE(plain, open_table(folder, "c.csv", "id,text\n1,e\n").digest());
+  EXPECT_NE(plain, open_table(folder, "d.csv", "text,id\n1,é\n").digest());
+}
+
+TEST(Input, NoticesAChangeUnderIt) {
+  const testing::TempDir folder;
+  const Input input = open_table(folder, "a.csv", "text\nabc\n");
+  folder.write("a.csv", "text\nabd\n");
+  EXPECT_TRUE(testing::fails_with([&] { input.read_row(0); }, "changed at line 2"));
+}
+
+TEST(Delimited, ReadsBackWhateverIsWritten) {
+  std::mt19937 random(1);
+  const Texts columns = {"a", "b", "c"};
+  for (int trial = 0; trial < 2000; ++trial) {
+    const bool is_csv = trial % 2 == 0;
+    Texts texts(3);
+    TableRow row;
+    for (size_t column = 0; column < texts.size(); ++column) {
+      for (size_t size = random() % 5; size > 0; --size) texts[column] += "x \",;\t\r\n"[random() % 8];
+      row.cells.push_back({column, texts[column]});
+    }
+    const std::string line = TableWriter(is_csv ? TableFormat::csv : TableFormat::tsv, columns, {}, true).line(row, {});
+    Texts cells;
+    ASSERT_EQ(read_delimited_record(line + "\"next", is_csv ? ',' : '\t', &cells).full_size, line.size()) << line;
+    ASSERT_EQ(cells, texts) << line;
+  }
+}
+
+}  // namespace
+}  // namespace millrace

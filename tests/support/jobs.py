@@ -1,0 +1,64 @@
+"""A scratch folder in which to run jobs on a model with random weights, and to read what they leave."""
+
+import csv
+import json
+import subprocess
+import time
+from pathlib import Path
+
+
+def request_line(custom_id, **body):
+    route = "chat/completions" if "messages" in body else "embeddings" if "input" in body else "completions"
+    return {"custom_id": str(custom_id), "method": "POST", "url": f"/v1/{route}", "body": {"model": "gpt-4o"} | body}
+
+
+def user_turn(text):
+    return [{"role": "user", "content": text}]
+
+
+class Workshop:
+    def __init__(self, binary, model, folder):
+        self.binary, self.model, self.folder = binary, model, Path(folder)
+
+    def __truediv__(self, name):
+        return self.folder / name
+
+    def write_lines(self, name, lines):
+        """A line that is not a string is written as JSON."""
+        texts = (line if isinstance(line, str) else json.dumps(line) for line in lines)
+        (self / name).write_text("".join(f"{text}\n" for text in texts), encoding="utf-8")
+
+    def write_csv(self, name, rows):
+        with (self / name).open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows(rows)
+
+    def read(self, name):
+        with (self / name).open(newline="", encoding="utf-8") as file:
+            if name.endswith(".jsonl"):
+                return [json.loads(line, parse_constant=int) for line in file]  # NaN and Infinity fail.
+            return list(csv.DictReader(file, delimiter="\t" if name.endswith(".tsv") else ","))
+
+    def start(self, source, output, *flags, model=None, **options):
+        command = [self.binary, "run", model or self.model, "--load-format", "dummy", "--device", "cpu"]
+        command += ["--threads", 1, "-i", source, "-o", output, "--json", "summary.json", *flags]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+        return subprocess.Popen([str(part) for part in command], cwd=self.folder, **pipes, **options)
+
+    def run(self, *args, code=0, **options):
+        """Checks the exit code, and returns standard output and standard error."""
+        process = self.start(*args, **options)
+        output, log = process.communicate()
+        assert process.returncode == code, log
+        return output + log
+
+    @property
+    def summary(self):
+        return json.loads((self / "summary.json").read_text())
+
+    def journalled_rows(self, output):
+        journal = self / f"{output}.journal"
+        return journal.read_bytes().count(b" row ") if journal.exists() else 0
+
+    def wait_for_rows(self, process, output, rows):
+        while self.journalled_rows(output) < rows and process.poll() is None:
+            time.sleep(0.002)
