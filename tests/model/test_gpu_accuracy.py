@@ -81,7 +81,7 @@ FAMILIES = {
     "gemma-2-2b": (shapes("gemma2", 2304, 9216, 8, 4, 256, 1e4, **GEMMA), 4600),
     "gemma-2-9b": (shapes("gemma2", 3584, 14336, 16, 8, 256, 1e4, **GEMMA), 4600),
     "phi-3-mini-4k": (shapes("phi3", 3072, 8192, 32, 32, 96, 1e4, sliding_window=positions(2047)), 3000),
-    "phi-3.5-mini": (shapes("phi3", 3072, 8192, 32, 32, 96, 1e4, LONGROPE, **PHI_LONG), 4200),
+    "phi-3.5-mini": (shapes("phi3", 3072, 8192, 32, 32, 96, 1e4, LONGROPE, **PHI_LONG), 4600),
     "qwen2.5-0.5b": (shapes("qwen2", 896, 4864, 14, 2, 64, 1e6, **TIED), 2100),
     "qwen2.5-7b": (shapes("qwen2", 3584, 18944, 28, 4, 128, 1e6), 2100),
     "qwen3-8b": (shapes("qwen3", 4096, 12288, 32, 8, 128, 1e6), 2100),

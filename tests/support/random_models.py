@@ -29,7 +29,8 @@ def random_model(model_type, *, seed=0, sharpness=2.0, device="cpu", **config):
     """An FP32 model of TINY's sizes, unless `config` says otherwise, whose weights are all exact in BF16.
 
     transformers' own initial weights attend almost evenly, which hides a wrong window, rotation or soft cap. Here
-    attention scores have a deviation of about `sharpness` squared, logits one of about 2, and no norm or bias is neutral.
+    attention scores have a deviation of about `sharpness` squared, logits one of about 2, and no norm or bias is
+    neutral.
     """
     settings = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(TINY | config))
     with torch.device(device):

@@ -5,7 +5,8 @@ TEXTS = [
     "miller worked at night, when the farms upstream had closed their sluices and the water rose again.",
     "I was charged twice for the same train ticket on Monday. Could you refund one of the payments to my card?",
     "def median(values):\n    ordered = sorted(values)\n    middle = len(ordered) // 2\n"
-    "    if len(ordered) % 2:\n        return ordered[middle]\n    return (ordered[middle - 1] + ordered[middle]) / 2\n",
+    "    if len(ordered) % 2:\n        return ordered[middle]\n"
+    "    return (ordered[middle - 1] + ordered[middle]) / 2\n",
     "A tank holds 240 litres and loses 15 litres an hour. After 6 hours it holds 240 - 6 * 15 = 150 litres.",
     '{"order": 10482, "items": [{"name": "kettle", "price": 34.5}, {"name": "mug", "price": 6}], "paid": true}',
     "Le marché ouvre à sept heures, mais les meilleurs fromages sont déjà partis avant neuf heures.",
