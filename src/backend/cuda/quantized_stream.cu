@@ -1,7 +1,7 @@
 // Few rows times packed weights. The weights are the 16-row operand of mma and are decoded in registers. Each warp
 // streams its own tiles through its own ring in shared memory and reads the inputs through L1, so the only barriers
 // are at the end, where the warps that split a sum add it up in a fixed order.
-#include <cstdlib>
+#include <bit>
 
 #include "backend/cuda/epilogue.cuh"
 #include "backend/cuda/launch.cuh"
@@ -18,7 +18,6 @@ struct StreamArgs {
   int rows;
   int strips_shift;  // A block takes 1 << strips_shift strips.
   int stages;
-  int trigger;
 };
 
 struct StripPlace {
@@ -272,7 +271,7 @@ __device__ __forceinline__ void finish_strips(const StreamArgs& args, const floa
   }
 }
 
-// Grid: [row blocks, strips / strips in a block]. The smaller instances leave room for the next kernel's block.
+// Grid: [row blocks, strips / strips in a block]. The smallest instance leaves room for the next kernel's block.
 template <typename T, int RowGroups>
 __global__ void __launch_bounds__(kStreamWarps * 32, RowGroups == 1 ? 2 : 1)
     stream_multiply_kernel(const __grid_constant__ StreamArgs args) {
@@ -286,14 +285,13 @@ __global__ void __launch_bounds__(kStreamWarps * 32, RowGroups == 1 ? 2 : 1)
   const StreamPart& part = weight.parts[place.part];
   const int tiles = strip < weight.strips ? part.tiles : 0;
 
-  if (args.trigger == 0) start_next_kernel();
   const uint32_t* ring = stream_rings + warp * args.stages * weight.slot_words;
   TileFetcher fetcher(weight, part.first_segment, place.strip, first_tile, step, tiles);
 #pragma unroll 1
   for (int stage = 0; stage < args.stages; ++stage) fetcher.fetch(staging::address(ring + stage * weight.slot_words));
   StripProduct<T, RowGroups> product(part.in, args.rows);
   wait_for_previous_kernel();
-  if (args.trigger == 1) start_next_kernel();
+  start_next_kernel();
 
   product.start(first_tile);
   const uint32_t* slot = ring;
@@ -312,7 +310,6 @@ __global__ void __launch_bounds__(kStreamWarps * 32, RowGroups == 1 ? 2 : 1)
       slot = slot == last_slot ? ring : slot + weight.slot_words;
     }
   }
-  start_next_kernel();
 
   auto* sums = reinterpret_cast<float*>(stream_rings);
   __syncthreads();
@@ -324,10 +321,8 @@ __global__ void __launch_bounds__(kStreamWarps * 32, RowGroups == 1 ? 2 : 1)
 }  // namespace
 
 void stream_multiply(Device& device, const StreamWeight& weight, const StreamShape& shape, const Multiply& op) {
-  const char* trigger = std::getenv("MILLRACE_STREAM_TRIGGER");
-  const StreamArgs args{weight,       make_epilogue(op, 0),
-                        op.in.rows,   std::countr_zero<unsigned>(shape.strips),
-                        shape.stages, trigger == nullptr ? 1 : std::atoi(trigger)};
+  const StreamArgs args{weight, make_epilogue(op, 0), op.in.rows, std::countr_zero<unsigned>(shape.strips),
+                        shape.stages};
   with_half_type(op.in.dtype, [&]<typename T>(T) {
     const auto kernel = shape.row_groups == 1   ? stream_multiply_kernel<T, 1>
                         : shape.row_groups == 2 ? stream_multiply_kernel<T, 2>
