@@ -103,31 +103,34 @@ float softmax(const AttentionTile& tile, int position, const float* fp8_scales, 
 
 template <typename T>
 HWY_NOINLINE void score_keys(const AttentionTile& tile) {
+  using PageProduct = Product<T, kPageVectors>;
   const int dim = tile.page.head_dim;
+  const int queries = tile.tokens * tile.heads;
   for (int page = 0; page < tile.page_count; ++page) {
-    prefetch(page + 1 < tile.page_count ? tile.pages[page + 1] : tile.pages[0] + tile.page.values_offset, 0,
-             tile.page.values_offset);
+    const std::byte* next = page + 1 < tile.page_count ? tile.pages[page + 1] : tile.pages[0] + tile.page.values_offset;
+    Lookahead ahead(next, sizeof(T) * kPageTokens, PageProduct::tiles(queries));
     const auto* keys = reinterpret_cast<const T*>(tile.pages[page]);
-    Product<T, kPageVectors>{tile.queries,       dim, keys, kPageTokens, dim, tile.scores + page * kPageTokens,
-                             tile.score_stride()}
-        .add(tile.tokens * tile.heads);
+    PageProduct{tile.queries, dim, keys, kPageTokens, dim, tile.scores + page * kPageTokens, tile.score_stride()}.add(
+        queries, ahead);
   }
 }
 
 // Slots that no query of the tile sees are never read: they may hold anything.
 template <typename T>
 HWY_NOINLINE void sum_values(const AttentionTile& tile) {
+  using PageProduct = Product<T, kPageVectors>;
   const int dim = tile.page.padded_dim;
+  const int queries = tile.tokens * tile.heads;
   const int end = tile.first_position + tile.tokens;
   for (int key = first_visible(tile, tile.first_position); key < end;) {
     const int page = key / kPageTokens;
     const int count = HWY_MIN(end, (page + 1) * kPageTokens) - key;
     const T* values = reinterpret_cast<const T*>(tile.pages[page] + tile.page.values_offset) + key % kPageTokens * dim;
     const std::byte* next = tile.pages[HWY_MIN(page + 1, tile.page_count - 1)] + tile.page.values_offset;
+    Lookahead ahead(next, sizeof(T) * kPageTokens, PageProduct::tiles(queries));
     for (int d = 0; d < dim; d += kPageTokens) {
-      prefetch(next, sizeof(T) * d * kPageTokens, sizeof(T) * kPageTokens * kPageTokens);
-      Product<T, kPageVectors>{tile.scores + key, tile.score_stride(), values + d, dim, count, tile.out + d, dim}.add(
-          tile.tokens * tile.heads);
+      PageProduct{tile.scores + key, tile.score_stride(), values + d, dim, count, tile.out + d, dim}.add(queries,
+                                                                                                         ahead);
     }
     key += count;
   }

@@ -35,7 +35,6 @@ class ChunkDecoder {
   void widen_chunk(int first, int cols) {
     const T* in = reinterpret_cast<const T*>(panel_) + first * kPanelRows;
     for (int i = 0; i < cols * kPanelRows; i += kPanelRows) {
-      prefetch(in + i, sizeof(T) * kChunkCols * kPanelRows, 1);
       hn::Store(widen(in + i), kF32, values_ + i);
       hn::Store(widen(in + i + kLanes), kF32, values_ + i + kLanes);
     }
@@ -52,7 +51,7 @@ class ChunkDecoder {
       const Floats right = hn::Mul(widen(scales + block * kPanelRows + kLanes), factor);
       for (const int end = HWY_MIN(first + cols, (block + 1) * format_.block); col < end; ++col, out += kPanelRows) {
         const Fp8Code* in = codes + col * kPanelRows;
-        prefetch(in, kChunkCols * kPanelRows, 1);
+
         hn::Store(hn::Mul(widen(in), left), kF32, out);
         hn::Store(hn::Mul(widen(in + kLanes), right), kF32, out + kLanes);
       }
@@ -69,16 +68,13 @@ constexpr int kDirectTokens = 4;
 
 template <typename T>
 void multiply_directly(const PanelFormat& format, const std::byte* panel, const float* in, int tokens, float* sums) {
-  // In short runs, so that prefetches are spread between the multiplies.
-  constexpr int kRun = 32;
-  constexpr size_t kDistance = 2048;
-  for (int first = 0; first < format.cols; first += kRun) {
+  constexpr size_t kDistance = 3072;
+  Lookahead ahead(panel + kDistance, sizeof(T) * kPanelRows, 1);
+  for (int first = 0; first < format.cols; first += kChunkCols, in += tokens * kChunkCols) {
     const T* weights = reinterpret_cast<const T*>(panel) + first * kPanelRows;
-    prefetch(weights, kDistance, sizeof(T) * kRun * kPanelRows);
-    const float* run = in + first / kChunkCols * tokens * kChunkCols + first % kChunkCols;
-    Product<T, kPanelVectors>{run,  kChunkCols, weights, kPanelRows, HWY_MIN(kRun, format.cols - first),
-                              sums, kPanelRows}
-        .template add<kDirectTokens>(tokens);
+    const int cols = HWY_MIN(kChunkCols, format.cols - first);
+    Product<T, kPanelVectors>{in, kChunkCols, weights, kPanelRows, cols, sums, kPanelRows}.template add<kDirectTokens>(
+        tokens, ahead);
   }
 }
 
@@ -91,11 +87,13 @@ void multiply_floats(const PanelFormat& format, const std::byte* panel, const fl
   if (tokens <= kDirectTokens && format.encoding == Encoding::f16) {
     return multiply_directly<hwy::float16_t>(format, panel, in, tokens, sums);
   }
+  using FloatProduct = Product<float, kPanelVectors>;
+  const size_t col_bytes = format.bytes / format.cols;
   ChunkDecoder decoder(format, panel);
   for (int first = 0; first < format.cols; first += kChunkCols, in += tokens * kChunkCols) {
     const int cols = HWY_MIN(kChunkCols, format.cols - first);
-    Product<float, kPanelVectors>{in, kChunkCols, decoder.decode(first, cols), kPanelRows, cols, sums, kPanelRows}.add(
-        tokens);
+    Lookahead ahead(panel + (first + kChunkCols) * col_bytes, col_bytes, FloatProduct::tiles(tokens));
+    FloatProduct{in, kChunkCols, decoder.decode(first, cols), kPanelRows, cols, sums, kPanelRows}.add(tokens, ahead);
   }
 }
 

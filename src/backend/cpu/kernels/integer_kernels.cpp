@@ -17,7 +17,7 @@ using Integers = hn::Vec<decltype(kI32)>;
 
 constexpr int kWordRowBytes = kPanelRows * 4;
 constexpr int kTileTokens = HWY_REGISTERS / 4;
-constexpr size_t kCodePrefetchBytes = kChunkCols * kPanelRows;
+constexpr size_t kLookaheadBytes = kChunkCols * kPanelRows * 5 / 4;  // More than any chunk.
 
 // Dot adds four products to each 32-bit lane.
 #if HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3_DL
@@ -72,7 +72,6 @@ HWY_INLINE Words move_bits(Words words, int from, int width, int to) {
 template <int Bits>
 struct PackedSlab {
   static constexpr int kBytes = Bits * kWordRowBytes;
-  static constexpr bool kInMemory = true;
 
   static HWY_INLINE Words whole_codes(const std::byte* slab, int step, int vector) {
     constexpr int kLow = low_plane_bits(Bits);
@@ -92,7 +91,6 @@ struct PackedSlab {
 template <int Passes>
 struct UnpackedSlab {
   static constexpr int kBytes = Passes * kSlabSteps * kWordRowBytes;
-  static constexpr bool kInMemory = false;
 
   static HWY_INLINE Words codes(const std::byte* slab, int pass, int step, int vector) {
     return load_words(slab, pass * kSlabSteps + step, vector);
@@ -112,7 +110,7 @@ class GroupScales {
     for (int vector = 0; vector < kPanelVectors; ++vector) {
       next = read_lanes(format, chunk, vector * kLanes, format.block / group, centre);
     }
-    prefetch(chunk, kCodePrefetchBytes, next - chunk);
+
     return next;
   }
 
@@ -185,15 +183,15 @@ HWY_INLINE void add_group(const std::byte* slab, int slab_index, int part, int p
 }
 
 template <typename Slab, int Steps, int Passes, int Tokens>
-HWY_NOINLINE void add_integer_tile(const std::byte* slab, const GroupScales& scales, const QuantizedChunk* in,
-                                   float* sums) {
+HWY_NOINLINE Lookahead add_integer_tile(const std::byte* slab, const GroupScales& scales, const QuantizedChunk* in,
+                                        float* sums, Lookahead ahead) {
   constexpr int kParts = kSlabSteps / Steps;
   Floats tile[Tokens][kPanelVectors];
   HWY_UNROLL(16)
   for (int i = 0; i < Tokens * kPanelVectors; ++i)
     tile[i / kPanelVectors][i % kPanelVectors] = widen(sums + i * kLanes);
   for (int index = 0; index < scales.groups / kParts; ++index, slab += Slab::kBytes) {
-    if constexpr (Slab::kInMemory) prefetch(slab, kCodePrefetchBytes, Slab::kBytes);
+    ahead.step();
     HWY_UNROLL(2)
     for (int i = 0; i < kParts * Passes; ++i) {
       add_group<Slab, Steps, Passes>(slab, index, i / Passes, i % Passes, scales, in, tile);
@@ -211,21 +209,21 @@ HWY_NOINLINE void add_integer_tile(const std::byte* slab, const GroupScales& sca
   for (int i = 0; i < Tokens * kPanelVectors; ++i) {
     hn::StoreU(tile[i / kPanelVectors][i % kPanelVectors], kF32, sums + i * kLanes);
   }
+  return ahead;
 }
 
 template <int Steps, int Passes, int Tokens = kTileTokens>
 HWY_INLINE void add_integer_tiles(const std::byte* slabs, const GroupScales& scales, const QuantizedChunk* in,
-                                  int tokens, float* sums) {
+                                  int tokens, float* sums, Lookahead ahead) {
   for (; tokens >= Tokens; tokens -= Tokens, in += Tokens, sums += Tokens * kPanelRows) {
-    add_integer_tile<UnpackedSlab<Passes>, Steps, Passes, Tokens>(slabs, scales, in, sums);
+    ahead = add_integer_tile<UnpackedSlab<Passes>, Steps, Passes, Tokens>(slabs, scales, in, sums, ahead);
   }
-  if constexpr (Tokens > 1) add_integer_tiles<Steps, Passes, Tokens / 2>(slabs, scales, in, tokens, sums);
+  if constexpr (Tokens > 1) add_integer_tiles<Steps, Passes, Tokens / 2>(slabs, scales, in, tokens, sums, ahead);
 }
 
 template <int Bits, int Passes>
 HWY_NOINLINE void unpack_slabs(const std::byte* slab, int cols, uint32_t* out) {
   for (int col = 0; col < cols; col += kSlabCols, slab += PackedSlab<Bits>::kBytes) {
-    prefetch(slab, kCodePrefetchBytes, PackedSlab<Bits>::kBytes);
     HWY_UNROLL(32)
     for (int i = 0; i < Passes * kSlabSteps * kPanelVectors; ++i, out += kLanes) {
       const int step = i / kPanelVectors % kSlabSteps;
@@ -247,12 +245,14 @@ void multiply_codes(const PanelFormat& format, const std::byte* chunk, const Qua
   for (int first = 0; first < format.cols; first += kChunkCols, in += tokens) {
     const int cols = HWY_MIN(kChunkCols, format.cols - first);
     const std::byte* slabs = scales.read(format, chunk, cols);
-    chunk = slabs + cols / kSlabCols * PackedSlab<Bits>::kBytes;
+    const std::byte* end = slabs + cols / kSlabCols * PackedSlab<Bits>::kBytes;
+    const Lookahead ahead(chunk + kLookaheadBytes, end - chunk, cols / kSlabCols * ceil_div(tokens, kTileTokens));
+    chunk = end;
     if (tokens == 1) {
-      add_integer_tile<PackedSlab<Bits>, kSteps, kPasses, 1>(slabs, scales, in, sums);
+      add_integer_tile<PackedSlab<Bits>, kSteps, kPasses, 1>(slabs, scales, in, sums, ahead);
     } else {
       unpack_slabs<Bits, kPasses>(slabs, cols, unpacked);
-      add_integer_tiles<kSteps, kPasses>(reinterpret_cast<const std::byte*>(unpacked), scales, in, tokens, sums);
+      add_integer_tiles<kSteps, kPasses>(reinterpret_cast<const std::byte*>(unpacked), scales, in, tokens, sums, ahead);
     }
   }
 }

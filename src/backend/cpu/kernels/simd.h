@@ -62,17 +62,37 @@ HWY_INLINE void store_up_to(Floats vector, float* values, int count) {
   count >= kLanes ? hn::StoreU(vector, kF32, values) : hn::StoreN(vector, kF32, values, count);
 }
 
-HWY_INLINE void prefetch(const void* data, size_t offset, size_t bytes) {
-  for (size_t line = 0; line < bytes; line += kCacheLine) {
-    __builtin_prefetch(static_cast<const std::byte*>(data) + offset + line);
+// Asks for what will be read next, a little at a time from within the arithmetic. Asked for in one burst, it would
+// stall the core, and the times for memory and for arithmetic would add up.
+class Lookahead {
+ public:
+  // Covers `bytes` in as many steps as `steps`.
+  Lookahead(const void* data, size_t bytes, int steps)
+      : next_(static_cast<const std::byte*>(data)), stride_(ceil_div<unsigned>(bytes, steps)) {}
+
+  // For strides of at most a cache line.
+  HWY_INLINE void short_step() {
+    __builtin_prefetch(next_);
+    next_ += stride_;
   }
-}
+
+  HWY_INLINE void step() {
+    for (size_t line = 0; line < stride_; line += kCacheLine) __builtin_prefetch(next_ + line);
+    next_ += stride_;
+  }
+
+ private:
+  const std::byte* next_;
+  size_t stride_;
+};
 
 // sums [rows, Vectors * kLanes] += left [rows, depth] x right [depth, Vectors * kLanes]. Strides count elements.
 template <typename T, int Vectors>
 struct Product {
   // Leaves registers for a row of `right` and a broadcast.
   static constexpr int kMaxRows = HWY_MIN(HWY_REGISTERS * 3 / 4 / Vectors, 12);
+
+  static int tiles(int rows) { return ceil_div(rows, kMaxRows); }
 
   const float* left;
   int left_stride;
@@ -83,7 +103,7 @@ struct Product {
   int sums_stride;
 
   template <int Rows>
-  HWY_INLINE void add_tile(int first) const {
+  HWY_INLINE void add_tile(int first, Lookahead& ahead) const {
     const float* in = left + static_cast<ptrdiff_t>(first) * left_stride;
     float* out = sums + static_cast<ptrdiff_t>(first) * sums_stride;
     Floats tile[Rows][Vectors];
@@ -93,6 +113,7 @@ struct Product {
     }
     const T* weights = right;
     for (const float* end = in + depth; in != end; ++in, weights += right_stride) {
+      ahead.short_step();
       Floats row[Vectors];
       HWY_UNROLL(4)
       for (int v = 0; v < Vectors; ++v) row[v] = widen(weights + v * kLanes);
@@ -109,11 +130,11 @@ struct Product {
     }
   }
 
-  // Covers rows [first, rows) with the tallest tiles that fit.
+  // Covers rows [first, rows) with the tallest tiles that fit. Each steps `ahead` `depth` times.
   template <int Rows = kMaxRows>
-  HWY_INLINE void add(int rows, int first = 0) const {
-    for (; first + Rows <= rows; first += Rows) add_tile<Rows>(first);
-    if constexpr (Rows > 1) add<(Rows > 8 ? 8 : Rows > 4 ? 4 : Rows - 1)>(rows, first);
+  HWY_INLINE void add(int rows, Lookahead& ahead, int first = 0) const {
+    for (; first + Rows <= rows; first += Rows) add_tile<Rows>(first, ahead);
+    if constexpr (Rows > 1) add<(Rows > 8 ? 8 : Rows > 4 ? 4 : Rows - 1)>(rows, ahead, first);
   }
 };
 
