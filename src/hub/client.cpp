@@ -72,7 +72,8 @@ std::string HubClient::find_commit(const std::string& revision, bool patient) co
   if (!patient) request.patience_seconds = std::min(request.patience_seconds, kImpatientSeconds);
   HttpResponse response;
   std::string commit = text_member(get_json(request, "revision " + revision, patient ? kAttempts : 1, response), "sha");
-  if (!is_hash(commit, kSha1Digits)) fail("{} names no valid commit for {}", settings_.endpoint, repo_);
+  const bool substituted = is_hash(revision, kSha1Digits) && commit != revision;
+  if (!is_hash(commit, kSha1Digits) || substituted) fail("{} names no valid commit for {}", settings_.endpoint, repo_);
   return commit;
 }
 

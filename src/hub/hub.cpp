@@ -1,8 +1,10 @@
 #include "hub/hub.h"
 
 #include <map>
+#include <mutex>
 #include <optional>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -88,9 +90,15 @@ std::filesystem::path find_snapshot(const FileQuery& query, const std::string& r
   return cache.snapshot(commit);
 }
 
+// Remembered, so that every part of a process gets the same commit even if the branch moves meanwhile.
 std::filesystem::path snapshot_of(const FileQuery& query, const std::string& revision) {
+  static std::mutex mutex;
+  static std::map<std::pair<FileQuery, std::string>, std::filesystem::path> known;
+  const std::lock_guard lock(mutex);
   try {
-    return find_snapshot(query, revision.empty() ? "main" : revision);
+    std::filesystem::path& snapshot = known[{query, revision}];
+    if (snapshot.empty()) snapshot = find_snapshot(query, revision.empty() ? "main" : revision);
+    return snapshot;
   } catch (const std::filesystem::filesystem_error& error) {
     fail("cannot use {} in the cache: {}. HF_HOME chooses another place", error.path1().string(),
          error.code().message());

@@ -1,6 +1,7 @@
 // Which of a repository's files a run needs. Repositories often hold the same weights in several formats.
 #pragma once
 
+#include <compare>
 #include <filesystem>
 #include <functional>
 #include <set>
@@ -15,6 +16,8 @@ struct FileQuery {
   std::string repo;
   Wanted wanted = Wanted::model;
   std::string gguf_file;
+
+  auto operator<=>(const FileQuery&) const = default;
 };
 
 // `fetch` makes one of `files` local; it is called for a sharded model's index. Throws if something needed is absent.

@@ -226,7 +226,7 @@ def test_a_hub_that_is_down_leaves_the_cached_copy(hub, user, files):
     hub.publish(REPO, files)
     first = user.run()
     hub.tamper = lambda seen, reply: Reply(503, {})
-    assert user.run() == first and "using the cached copy" in user.stderr
+    assert user.run() == first and user.stderr.count("using the cached copy") == 1
 
 
 @pytest.mark.sanitize

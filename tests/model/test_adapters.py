@@ -32,8 +32,8 @@ def test_adapters_share_a_batch_but_not_a_prefix(millrace, tmp_path, model_type)
     folder = save_model(model, tmp_path / "model")
     wrapped, flags = add_random_adapters(model, tmp_path, ADAPTERS)
     names = ["base", "stabilised", "patterned", "stabilised", "one_layer", "base"]
-    requests = [completion(PROMPT, 6, echo=False, model=name) for name in names]
-    requests += [completion(PROMPT[:30], 6, model=name) for name in names]
+    requests = [completion(PROMPT, 6, echo=False, model=name, seed=seed) for seed, name in enumerate(names)]
+    requests += [completion(PROMPT[:30], 6, model=name) for name in ("base", *ADAPTERS)]
     responses, summary = run_batch(
         millrace, folder, requests, *EXACT, *flags, "--max-num-batched-tokens", 150, "--max-num-seqs", 8
     )

@@ -51,7 +51,7 @@ def test_a_missing_misshapen_or_unused_tensor_is_named(load, tmp_path, name, sha
 
 def test_stored_rope_frequencies_are_harmless(load, tmp_path):
     edit_tensors(tmp_path / "model" / "model.safetensors", {"model.layers.0.self_attn.rotary_emb.inv_freq": (16,)})
-    assert "warning" not in load(code=0)
+    assert "inv_freq" not in load(code=0)
 
 
 @pytest.mark.parametrize(

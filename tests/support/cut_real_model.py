@@ -34,7 +34,7 @@ def cut_model(source, out):
     save_file(tensors, out / "model.safetensors", metadata={"format": "pt"})
     (out / "config.json").write_text(json.dumps(config | {"num_hidden_layers": LAYERS, "vocab_size": len(kept)}))
     (out / "prompts.json").write_text(json.dumps([[renumbered[token] for token in prompt] for prompt in prompts]))
-    write_byte_tokenizer(out)
+    write_byte_tokenizer(out, len(kept))
     return out
 
 

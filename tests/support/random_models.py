@@ -70,7 +70,7 @@ def save_model(model, folder, dtype=torch.bfloat16, **options):
     """With a tokenizer. The model is left in FP32."""
     cast(model, dtype).save_pretrained(folder, **options)
     cast(model, torch.float32)
-    write_byte_tokenizer(folder)
+    write_byte_tokenizer(folder, model.config.vocab_size)
     return folder
 
 
