@@ -57,7 +57,11 @@ class Builder final : public nlohmann::json_sax<Json> {
     // The library's message reads "[id] parse error ...: syntax error while ... - CAUSE; last read: 'TEXT'".
     std::string_view cause = error.what();
     const size_t start = cause.find(" - ");
-    cause = start == std::string_view::npos ? "a number is out of range" : cause.substr(start + 3);
+    if (start != std::string_view::npos) {
+      cause = cause.substr(start + 3);
+    } else {
+      cause = dynamic_cast<const Json::out_of_range*>(&error) != nullptr ? "a number is out of range" : "no value";
+    }
     problem = fmt::format("{} at byte {}", cause.substr(0, cause.find("; last read")), position);
     return false;
   }

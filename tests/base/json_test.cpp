@@ -23,6 +23,11 @@ TEST(Json, RefusesWhatWouldLoseData) {
   EXPECT_TRUE(fails_with([] { parse_json(std::string_view("1\0 2", 4), "text"); }, "NUL"));
 }
 
+TEST(Json, TellsAnEmptyTextFromAHugeNumber) {
+  EXPECT_TRUE(fails_with([] { parse_json("", "text"); }, "no value"));
+  EXPECT_TRUE(fails_with([] { parse_json("1e999", "text"); }, "out of range"));
+}
+
 TEST(Json, MessagesDoNotQuoteTheText) {
   const auto parse = [] { parse_json(R"({"a": "secret)", "line 3"); };
   EXPECT_TRUE(fails_with(parse, "line 3 is not valid JSON"));

@@ -17,7 +17,7 @@ constexpr int kMostRecordedRows = 256;
 
 int recorded_rows(int rows) {
   if (rows <= 8) return static_cast<int>(std::bit_ceil(static_cast<unsigned>(rows)));
-  return round_up(rows, rows <= 64 ? 8 : 32);
+  return round_up(rows, rows <= 64 ? 8 : 64);
 }
 
 size_t aligned_bytes(size_t bytes) { return round_up<size_t>(bytes, 256); }

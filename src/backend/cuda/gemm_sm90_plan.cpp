@@ -24,10 +24,12 @@ TiledPlan plan_tiled(const Target& target, const GemmShape& shape) {
   for (const Width& width : kWidths) {
     if (shape.gated && width.cols < 128) continue;  // Results are stored 64 columns at a time.
     if (tune("T_COLS", width.cols) != width.cols) continue;
-    TiledPlan plan = {.tile_cols = width.cols,
-                      .row_tiles = ceil_div(shape.rows, kTileRows),
-                      .col_tiles = ceil_div(shape.outputs, width.cols),
-                      .band = tune("T_BAND", std::max(kBandBytes / (2 * kTileRows * shape.row_bytes), 8))};
+    TiledPlan plan = {
+        .tile_cols = width.cols,
+        .row_tiles = ceil_div(shape.rows, kTileRows),
+        .col_tiles = ceil_div(shape.outputs, width.cols),
+        .band = tune("T_BAND", std::max(tune("T_BANDMB", 16) * (kBandBytes / 16) / (2 * kTileRows * shape.row_bytes),
+                                        tune("T_BANDMIN", 8)))};
     plan.blocks = 2 * std::min(plan.pairs(), target.sm_count / 2);
     const int cost = ceil_div(2 * plan.pairs(), plan.blocks) * width.cost;
     if (cost < best_cost) {
@@ -44,10 +46,12 @@ StreamedPlan plan_streamed(const Target& target, const GemmShape& shape) {
   StreamedPlan plan = {.tokens = static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::max(shape.rows, 8))))};
   const int tiles = ceil_div(shape.outputs, kTileRows);
   const int steps = ceil_div(shape.row_bytes, kStepBytes);
-  const int most_blocks = tune("T_BLOCKS", plan.tokens > 32 ? 1 : 2) * target.sm_count;
-  while (plan.splits < 8 && 2 * plan.splits * tiles <= most_blocks && 4 * plan.splits <= steps) plan.splits *= 2;
+  const int most_blocks = target.sm_count;
+  while (plan.splits < tune("T_SPLIT", 8) && 2 * plan.splits * tiles <= most_blocks && 4 * plan.splits <= steps)
+    plan.splits *= 2;
   const int blocks_for_each_sm = ceil_div(plan.splits * tiles, target.sm_count);
-  plan.stages = std::clamp(kBytesForEachSm / blocks_for_each_sm / plan.stage_bytes(), 3, 12);
+  plan.stages =
+      std::clamp((blocks_for_each_sm > 1 ? tune("T_SMEM2", 108) * 1024 : kBytesForEachSm) / plan.stage_bytes(), 3, 12);
   return plan;
 }
 
@@ -55,8 +59,7 @@ StreamedPlan plan_streamed(const Target& target, const GemmShape& shape) {
 
 std::variant<TiledPlan, StreamedPlan> plan_gemm_sm90(const Target& target, const GemmShape& shape) {
   // Tiles of every width sum along K in the same order; split sums do not.
-  const bool fills_the_card = 4 * ceil_div(shape.outputs, 256) >= 3 * target.sm_count;
-  const int most_streamed_rows = tune("T_STREAM", fills_the_card ? 64 : 128);
+  const int most_streamed_rows = tune("T_STREAM", 64);
   if (target.deterministic || shape.rows > most_streamed_rows) return plan_tiled(target, shape);
   return plan_streamed(target, shape);
 }

@@ -4,7 +4,6 @@
 #include "backend/cuda/hopper.cuh"
 #include "backend/cuda/launch.cuh"
 #include "backend/cuda/tensor_map.h"
-#include "backend/cuda/tune.h"
 #include "backend/cuda/wgmma.cuh"
 
 namespace millrace::cuda {
@@ -16,11 +15,10 @@ constexpr int kWeightBytes = kTileRows * kStepBytes;
 constexpr int kSumPitch = kTileRows + 4;  // Floats for each token's partial sums; the padding spreads the banks.
 
 struct StreamedParams {
-  CUtensorMap in;
+  CUtensorMap in;  // Boxes of the rows that exist. The rest of a stage holds anything: its sums are never stored.
   CUtensorMap weights;
   StreamedPlan plan;
   int steps;
-  int prefetch_steps;  // Past the ring, into L2.
   Matrix matrix;
   Multiply op;
 };
@@ -46,16 +44,13 @@ __device__ void produce(const StreamedParams& params, const Share& share, uint32
   const int stage_bytes = params.plan.stage_bytes();
   const auto k = [&](int step) { return (share.first_step + step) * (kStepBytes / static_cast<int>(sizeof(In))); };
   const auto load_weights = [&](int step, const Ring& at) {
-    at.full().arrive_expecting(stage_bytes);
+    at.full().arrive_expecting(kWeightBytes + params.op.in.rows * kStepBytes);
     tma_load_once(shared + at.stage() * stage_bytes, params.weights, k(step), share.first_row, at.full());
   };
 
   const int early = params.matrix.constant ? min(params.plan.stages, share.steps) : 0;
   Ring ahead = ring;
   for (int step = 0; step < early; ++step, ahead.advance()) load_weights(step, ahead);
-  for (int step = early; step < min(early + params.prefetch_steps, share.steps); ++step) {
-    tma_prefetch(params.weights, k(step), share.first_row);
-  }
   prefetch_map(params.in);
   wait_for_previous_kernel();
   for (int step = 0; step < share.steps; ++step, ring.advance()) {
@@ -210,11 +205,10 @@ auto* streamed_kernel(DType dtype, int tokens) {
 }  // namespace
 
 void multiply_sm90(Device& device, const StreamedPlan& plan, const Matrix& matrix, const Multiply& op) {
-  const StreamedParams params = {.in = matrix_map(op.in, plan.tokens),
+  const StreamedParams params = {.in = matrix_map(op.in, op.in.rows),
                                  .weights = matrix_map(matrix.values, kTileRows),
                                  .plan = plan,
                                  .steps = ceil_div(static_cast<int>(op.in.row_bytes()), kStepBytes),
-                                 .prefetch_steps = matrix.constant ? tune("T_PREFETCH", 0) : 0,
                                  .matrix = matrix,
                                  .op = op};
   const size_t shared_bytes = plan.stages * (plan.stage_bytes() + Ring::kBarrierBytes) + kConsumers * sizeof(float);

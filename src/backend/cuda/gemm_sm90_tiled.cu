@@ -36,15 +36,19 @@ struct TiledLayout {
 
 #if MILLRACE_HOPPER
 
+// A half that lies wholly past the operand's `rows` loads its first rows instead, since TMA is slow to fill in zeros.
+// Nothing that is computed from it is stored.
 template <int Rows>
-__device__ void load_operand(uint32_t to, const CUtensorMap& map, int k, int tile, bool shared, int rank,
+__device__ void load_operand(uint32_t to, const CUtensorMap& map, int rows, int k, int tile, bool shared,
                              Barrier done) {
   constexpr int kHalf = Rows / 2;
+  const auto first_row = [&](int half) { return tile * Rows + half * kHalf < rows ? tile * Rows + half * kHalf : 0; };
   if (shared) {
-    tma_load_to_pair(to + rank * kHalf * kStepBytes, map, k, tile * Rows + rank * kHalf, done);
+    const int rank = static_cast<int>(blockIdx.x % 2);
+    tma_load_to_pair(to + rank * kHalf * kStepBytes, map, k, first_row(rank), done);
   } else {
-    tma_load(to, map, k, tile * Rows, done);
-    tma_load(to + kHalf * kStepBytes, map, k, tile * Rows + kHalf, done);
+    tma_load(to, map, k, first_row(0), done);
+    tma_load(to + kHalf * kStepBytes, map, k, first_row(1), done);
   }
 }
 
@@ -59,8 +63,9 @@ __device__ void produce(const TiledParams& params, uint32_t shared, Ring ring) {
       const int k = step * (kStepBytes / static_cast<int>(sizeof(In)));
       ring.wait_until_empty();
       ring.full().arrive_expecting(Layout::kStageBytes);
-      load_operand<Cols>(stage + Layout::kInBytes, params.weights, k, tile.col, tile.shares_weights, rank, ring.full());
-      load_operand<kTileRows>(stage, params.in, k, tile.row, !tile.shares_weights, rank, ring.full());
+      load_operand<Cols>(stage + Layout::kInBytes, params.weights, params.matrix.values.rows, k, tile.col,
+                         tile.shares_weights, ring.full());
+      load_operand<kTileRows>(stage, params.in, params.op.in.rows, k, tile.row, !tile.shares_weights, ring.full());
     }
   }
   // The other block's warps arrive on this block's barriers, which must outlive that.

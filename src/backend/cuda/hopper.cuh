@@ -146,10 +146,6 @@ __device__ __forceinline__ void tma_load_slab(uint32_t to, const CUtensorMap& ma
       : "memory");
 }
 
-__device__ __forceinline__ void tma_prefetch(const CUtensorMap& map, int x, int y) {
-  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(x), "r"(y) : "memory");
-}
-
 // Stores a box, or adds it to what is there.
 __device__ __forceinline__ void tma_store(const CUtensorMap& map, int x, int y, uint32_t from, bool add) {
   if (add) {

@@ -37,7 +37,7 @@ int loaded_architecture() {
 
 void launch_kernel(Device& device, const void* kernel, const LaunchShape& shape, void** arguments) {
   if (shape.grid.x == 0 || shape.grid.y == 0 || shape.grid.z == 0) return;
-  std::array<cudaLaunchAttribute, 2> attributes{};
+  std::array<cudaLaunchAttribute, 3> attributes{};
   cudaLaunchConfig_t config{shape.grid, shape.block, shape.shared_bytes, device.stream(), attributes.data(), 0};
   if (shape.shared_bytes > 32 * 1024) allow_shared_bytes(kernel, shape.shared_bytes);
   if (device.target().kernels == Kernels::sm90) {
@@ -49,6 +49,10 @@ void launch_kernel(Device& device, const void* kernel, const LaunchShape& shape,
     cudaLaunchAttribute& cluster = attributes[config.numAttrs++];
     cluster.id = cudaLaunchAttributeClusterDimension;
     cluster.val.clusterDim = {shape.cluster, 1, 1};
+    // By default clusters pile up unevenly, which costs a multiply that is bound by memory up to a fifth.
+    cudaLaunchAttribute& policy = attributes[config.numAttrs++];
+    policy.id = cudaLaunchAttributeClusterSchedulingPolicyPreference;
+    policy.val.clusterSchedulingPolicyPreference = cudaClusterSchedulingPolicyLoadBalancing;
   }
   check(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
 }
