@@ -58,7 +58,9 @@ std::optional<int> choose_gpu(const EngineOptions& options) {
 
 DType choose_dtype(const EngineOptions& options, const ModelSpec& spec, bool is_gpu) {
   if (options.dtype) return *options.dtype;
-  return is_gpu && spec.checkpoint_dtype == DType::f32 ? DType::bf16 : spec.checkpoint_dtype;
+  // FP32 would keep quantised weights off the CPU's integer kernels, which are the reason to quantise.
+  const bool needs_16_bits = is_gpu || !options.quantization.empty();
+  return needs_16_bits && spec.checkpoint_dtype == DType::f32 ? DType::bf16 : spec.checkpoint_dtype;
 }
 
 // Refuses what needs no model to be seen as wrong, before anything is downloaded.

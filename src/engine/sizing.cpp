@@ -31,7 +31,7 @@ StepSize default_step(Workload workload, bool is_gpu, uint64_t spare) {
   if (workload == Workload::interactive) return {1024, 512};
   if (spare < 8 * kGibibyte) return {2048, 1024};
   if (spare < 32 * kGibibyte) return {4096, 2048};
-  return {8192, 4096};
+  return {8448, 4224};  // 33 tiles of 256 and of 128 rows, which fill an H100's 132 multiprocessors in whole waves.
 }
 
 uint64_t saturating_minus(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }

@@ -195,6 +195,10 @@ TEST(Engine, StartsOnTheCpuWithTheModelsOwnSettings) {
   EXPECT_EQ(info.default_sampling.temperature, 0.5F);
   EXPECT_EQ(info.max_model_len, kTinyContext);
 
+  EngineOptions quantised = options;
+  quantised.quantization = "q8_0";
+  EXPECT_EQ(Engine(quantised).info().dtype, DType::bf16);
+
   const auto refuses = [&](const std::function<void(EngineOptions&)>& spoil, std::string_view message) {
     EngineOptions spoilt = options;
     spoil(spoilt);
@@ -217,7 +221,7 @@ TEST(Sizing, FollowsTheMemoryAndItsLimits) {
   EXPECT_EQ(spare_bytes({.memory_limit = 4 * kGib}, card), 0U);
   EXPECT_EQ(spare_bytes({}, {.free = 10 * kGib}), 5 * kGib);
 
-  EXPECT_EQ(choose_steps({}, {}, true, 57 * kGib).step_tokens, 8192);
+  EXPECT_EQ(choose_steps({}, {}, true, 57 * kGib).step_tokens, 8448);
   EXPECT_EQ(choose_steps({}, {}, true, 4 * kGib).step_tokens, 2048);
   EXPECT_EQ(choose_steps({.workload = Workload::interactive}, {}, true, 57 * kGib).step_tokens, 1024);
   EXPECT_EQ(choose_steps({.max_num_seqs = 1000}, {}, false, kGib).step_tokens, 1000);

@@ -34,8 +34,8 @@ struct Outcome {
 
 SchedulerConfig h100(int cached_tokens) {
   return {.pages = cached_tokens / kTokensPerPage,
-          .step_tokens = 8192,
-          .step_sequences = 4096,
+          .step_tokens = 8448,
+          .step_sequences = 4224,
           .prefix_caching = false,
           .plan_ahead = true,
           .tile_rows = 256,
