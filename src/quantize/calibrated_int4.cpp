@@ -71,12 +71,40 @@ Floats scaled_importance(const InputActivity& activity, const Floats& scales) {
   return importance;
 }
 
-// (magnitude / typical magnitude)^power, within a range that FP16 activations can bear.
-Floats scales_for_power(const Floats& magnitude, float power) {
-  const float mean = std::reduce(magnitude.begin(), magnitude.end()) / magnitude.size();
-  Floats scales(magnitude.size(), 1);
-  for (size_t col = 0; col < scales.size() && mean > 0; ++col) {
-    scales[col] = std::clamp(std::pow(magnitude[col] / mean, power), 0.125F, 32.0F);
+// How large each column's inputs and weights are, relative to the mean over the columns.
+struct ColumnSizes {
+  Floats inputs;
+  Floats weights;
+};
+
+Floats relative_to_mean(Floats sizes) {
+  const float mean = std::reduce(sizes.begin(), sizes.end()) / sizes.size();
+  for (float& size : sizes) size = mean > 0 ? std::max(size / mean, 1e-3F) : 1;
+  return sizes;
+}
+
+Floats weight_magnitudes(std::span<const SourceMatrix> matrices) {
+  Floats sums(matrices.front().weight.cols);
+  Floats values(sums.size());
+  for (const SourceMatrix& matrix : matrices) {
+    for (int row = 0; row < matrix.weight.rows; ++row) {
+      decode_row(matrix.weight, row, values);
+      check_quantizable(values, matrix.name, row);
+      for (size_t col = 0; col < sums.size(); ++col) sums[col] += std::fabs(values[col]);
+    }
+  }
+  return sums;
+}
+
+// inputs^a / weights^b, within a range that FP16 activations can bear. Were rounding noise proportional to a row's
+// mean square, a = b = 1/2 would be best; it follows each group's extremes, so a and b are searched for.
+Floats candidate_scales(const ColumnSizes& sizes, int64_t candidate) {
+  const float input_power = 0.1F * static_cast<float>((candidate + 1) / 2);
+  const float weight_power = candidate % 2 == 0 ? 0 : std::min(input_power, 1 - input_power);
+  Floats scales(sizes.inputs.size());
+  for (size_t col = 0; col < scales.size(); ++col) {
+    const float scale = std::pow(sizes.inputs[col], input_power) / std::pow(sizes.weights[col], weight_power);
+    scales[col] = std::clamp(scale, 0.125F, 32.0F);
   }
   return scales;
 }
@@ -101,9 +129,9 @@ double relative_error(std::span<const Floats> rows, const Floats& scales, const 
   return total;
 }
 
-// The power of `magnitude` that serves a sample of the matrices' rows best.
+// The candidate that serves a sample of the matrices' rows best.
 Floats best_column_scales(std::span<const SourceMatrix> matrices, const InputActivity& activity,
-                          const Floats& magnitude, ThreadPool& pool) {
+                          const ColumnSizes& sizes, ThreadPool& pool) {
   constexpr int kSampledRows = 64;
   std::vector<Floats> rows;
   for (const SourceMatrix& matrix : matrices) {
@@ -112,13 +140,12 @@ Floats best_column_scales(std::span<const SourceMatrix> matrices, const InputAct
       decode_row(weight, (2 * i + 1) * weight.rows / (2 * kSampledRows), rows.emplace_back(weight.cols));
     }
   }
-  std::array<double, 11> errors{};
-  const auto scales_at = [&](int64_t index) { return scales_for_power(magnitude, 0.1F * index); };
+  std::array<double, 19> errors{};
   pool.parallel_for(errors.size(), [&](int64_t index, int /*thread*/) {
-    const Floats scales = scales_at(index);
+    const Floats scales = candidate_scales(sizes, index);
     errors[index] = relative_error(rows, scales, scaled_importance(activity, scales));
   });
-  return scales_at(std::ranges::min_element(errors) - errors.begin());
+  return candidate_scales(sizes, std::ranges::min_element(errors) - errors.begin());
 }
 
 // Rounds weight[row, col] * column_scales[col] / row_scales[row].
@@ -193,10 +220,12 @@ void quantize_calibrated(SourceLayer& layer, const LayerActivity& activity, cons
   std::array<Floats, kProjections.size()> columns;
   std::array<Floats, kProjections.size()> rows;
   for (size_t i = 0; i < kProjections.size(); ++i) {
-    const Floats& magnitude = activity[i].magnitude;
     const std::vector<SourceMatrix>& matrices = layer.projections[i];
-    columns[i] = best_column_scales(matrices, activity[i],
-                                    i == kOutput ? shared_by_value_head(spec, magnitude) : magnitude, pool);
+    const auto relative = [&](const Floats& sizes) {
+      return relative_to_mean(i == kOutput ? shared_by_value_head(spec, sizes) : sizes);
+    };
+    const ColumnSizes sizes = {relative(activity[i].magnitude), relative(weight_magnitudes(matrices))};
+    columns[i] = best_column_scales(matrices, activity[i], sizes, pool);
     rows[i].assign(matrices.back().first_row + matrices.back().weight.rows, 1);
   }
 

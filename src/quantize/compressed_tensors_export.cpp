@@ -102,7 +102,7 @@ Json int4_schemes(const SourceLayer& layer) {
   return schemes;
 }
 
-Json compressed_config(const SourceModel& source, Quantization format) {
+Json compressed_config(const SourceModel& source, Quantization format, bool calibrated) {
   const bool fp8 = format == Quantization::fp8;
   Json config = source.checkpoint->config();
   config.erase("auto_map");  // It names Python files, which are not copied.
@@ -111,6 +111,8 @@ Json compressed_config(const SourceModel& source, Quantization format) {
                                    {"quantization_status", "compressed"},
                                    {"config_groups", fp8 ? fp8_schemes() : int4_schemes(source.layers.front())},
                                    {"ignore", Json::array({"lm_head"})}};
+  // The matrices are rescaled, so adapters of the original model no longer fit them.
+  if (calibrated) config["millrace_calibration"] = {{"format", 1}};
   return config;
 }
 
@@ -152,7 +154,7 @@ void export_compressed_tensors(const SourceModel& source, Quantization format, s
     if (const std::optional<Bytes> file = source.checkpoint->file(name)) write_whole_file(folder / name, file->text());
   }
   // Last, since without it no tool takes the folder for a model.
-  write_whole_file(folder / "config.json", dump_json(compressed_config(source, format), 2) + "\n");
+  write_whole_file(folder / "config.json", dump_json(compressed_config(source, format, !activity.empty()), 2) + "\n");
 }
 
 }  // namespace millrace

@@ -81,8 +81,6 @@ std::vector<SourceVector> add_model_keys(const SourceModel& source, GgufKeys& ke
   const ModelSpec& spec = source.spec;
   const std::string prefix = gguf_architecture(spec) + ".";
   keys.text("general.architecture", gguf_architecture(spec));
-  // llama.cpp lets Phi's role tokens swallow white space only if the name says that it is a Phi-3.
-  keys.text("general.name", spec.family == "phi3" ? source.name + " (Phi-3)" : source.name);
   add_sampling_keys(spec.sampling, keys);
   keys.size(prefix + "block_count", spec.layers);
   keys.size(prefix + "context_length", spec.max_context);

@@ -153,6 +153,9 @@ void add_tokenizer_keys(const SourceModel& source, GgufKeys& keys) {
   (tokenizer.model.byte_level ? add_byte_level_keys : add_sentencepiece_keys)(tokenizer, pieces, keys);
   pieces.add_to(keys);
 
+  // llama.cpp lets Phi's role tokens swallow white space only if the model's name says that it is a Phi-3.
+  const bool swallows = source.spec.family == "phi3" && std::ranges::any_of(tokenizer.added, &AddedToken::strip_right);
+  keys.text("general.name", swallows ? source.name + " (Phi-3)" : source.name);
   if (tokenizer.bos) keys.size("tokenizer.ggml.bos_token_id", *tokenizer.bos);
   if (tokenizer.eos) keys.size("tokenizer.ggml.eos_token_id", *tokenizer.eos);
   if (const std::optional<Token> end = text.end_of_turn()) keys.size("tokenizer.ggml.eot_token_id", *end);

@@ -42,10 +42,11 @@ SourceLayer source_layer(WeightSource& weights, const ModelSpec& spec, int index
 
 // The hub's cache keeps org/name in models--org--name/snapshots/COMMIT.
 std::string model_name_of(const std::filesystem::path& path) {
-  const std::filesystem::path folder = std::filesystem::weakly_canonical(path / "").parent_path();
+  const std::filesystem::path folder = std::filesystem::canonical(path);
   if (folder.parent_path().filename() != "snapshots") return folder.filename().string();
   const std::string cached = folder.parent_path().parent_path().filename().string();
-  return cached.substr(cached.rfind('-', cached.rfind("--") + 1) + 1);
+  const size_t last = cached.rfind("--");
+  return last == std::string::npos ? cached : cached.substr(last + 2);
 }
 
 }  // namespace

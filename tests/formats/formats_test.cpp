@@ -210,17 +210,21 @@ TEST(Folder, FindsItsShardsOrSaysWhatIsMissing) {
 // Every truncation fails, naming the file. A changed byte may go unnoticed, but nothing worse than an Error follows.
 void expect_survives_damage(const TempDir& folder, const std::string& file, const std::string& intact, size_t header,
                             const std::function<void()>& read) {
-  folder.write(file, intact);
+  const auto replace = [&](const std::string& bytes) {
+    std::filesystem::remove(folder.path() / file);  // Overwriting makes some file systems wait for the disk.
+    folder.write(file, bytes);
+  };
+  replace(intact);
   read();
   for (size_t size = 0; size < intact.size(); size += size < header ? 5 : 997) {
-    folder.write(file, intact.substr(0, size));
+    replace(intact.substr(0, size));
     EXPECT_TRUE(fails_with(read, file)) << size;
   }
   for (size_t place = 0; place < header; ++place) {
     std::string damaged = intact;
     const uint64_t bits = random_bits(header, place);
     damaged[place] = static_cast<char>(damaged[place] ^ (bits % 2 == 0 ? 1 << (bits >> 8) % 8 : bits >> 8 | 1));
-    folder.write(file, damaged);
+    replace(damaged);
     try {
       read();
     } catch (const Error& error) {

@@ -1,9 +1,9 @@
 """`millrace quantize`: its files, as transformers, the `gguf` package and llama.cpp read them."""
 
 import json
+import os
 import resource
 import shutil
-import signal
 import subprocess
 from functools import partial
 
@@ -128,17 +128,21 @@ def give_outliers(model):
 
 @pytest.mark.filterwarnings("ignore:You passed `quantization_config`")
 @pytest.mark.parametrize("family", ["gemma2", "phi3", "qwen2"])
-def test_calibration_beats_plain_rounding(millrace, tmp_path, family):
-    model = give_outliers(family_model(family))
-    source = save_model(model, tmp_path / "source")
-    tokens = torch.tensor([list(TEXT_FILE.read_bytes()[3000:3200])])
+def test_calibration_undoes_nine_tenths_of_the_harm_of_outliers(millrace, tmp_path, family):
+    model = family_model(family)
+    even = save_model(model, tmp_path / "even")
+    uneven = save_model(give_outliers(model), tmp_path / "uneven")
+    tokens = torch.tensor(list(TEXT_FILE.read_bytes()[:10240])).view(10, -1)[:, -64:]
 
-    def error(folder):
+    def error(source, name, *flags):
+        rounded = load_in_transformers(quantize(millrace, source, "int4", *flags, name=name))
         with torch.no_grad():
-            return (load_in_transformers(folder)(tokens).logits - model(tokens).logits).square().mean()
+            return (rounded(tokens).logits - model(tokens).logits).square().mean()
 
-    calibrated = quantize(millrace, source, "int4", "--calibration", TEXT_FILE, "--calibration-tokens", 512)
-    assert error(calibrated) < 0.25 * error(quantize(millrace, source, "int4", name="plain"))
+    calibrated = error(uneven, "calibrated", "--calibration", TEXT_FILE, "--calibration-tokens", 2048)
+    harmed, unharmed = error(uneven, "with-outliers"), error(even, "without-outliers")
+    assert calibrated < harmed / 2
+    assert calibrated - unharmed < 0.1 * (harmed - unharmed)
 
 
 @pytest.fixture(scope="module")
@@ -151,25 +155,30 @@ def source(saved_model, tmp_path):
     return shutil.copytree(saved_model, tmp_path / "source")
 
 
+def names_beside(source):
+    return sorted(path.name for path in source.parent.iterdir())
+
+
+def test_a_killed_run_leaves_nothing_that_looks_complete(millrace, build_dir, source):
+    # The licence is copied after the weights are written. As a pipe, it holds the run at that point.
+    os.mkfifo(source / "LICENSE")
+    command = [build_dir / "millrace", "quantize", source, "--format", "int4", "-o", source.parent / "out"]
+    with subprocess.Popen(command) as process, (source / "LICENSE").open("w"):
+        process.kill()
+        process.wait()
+    assert names_beside(source) == ["out.unfinished", "source"]
+    assert not list(source.parent.glob("out*/**/config.json"))
+
+    (source / "LICENSE").unlink()
+    quantize(millrace, source, "int4")
+    assert names_beside(source) == ["out", "source"]
+
+
 @pytest.mark.parametrize("form", ["int4", "q8_0"])
-def test_an_interrupted_run_leaves_nothing_that_looks_complete(millrace, build_dir, source, form):
-    def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-
-    def listing():
-        return sorted(path.name for path in source.parent.iterdir())
-
-    # The limit kills the process in the middle of a write; with the signal ignored, it acts as a full disk does.
-    command = [build_dir / "millrace", "quantize", source, "--format", form, "-o", source.parent / "out"]
-    assert subprocess.run(command, preexec_fn=limit_files, check=False).returncode == -signal.SIGXFSZ
-    assert listing() == ["out.unfinished", "source"]
-    millrace("tokenize", source.parent / "out.unfinished" / "partial", input="", code=1)
-
-    assert "cannot write" in quantize(millrace, source, form, code=1, preexec_fn=limit_files, restore_signals=False)
-    assert listing() == ["source"]
-    quantize(millrace, source, form)
-    assert listing() == ["out", "source"]
+def test_a_full_disk_leaves_nothing(millrace, source, form):
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100_000, 100_000))
+    assert "cannot write" in quantize(millrace, source, form, code=1, preexec_fn=limit)
+    assert names_beside(source) == ["source"]
 
 
 def test_refusals_name_the_cause_and_leave_nothing(millrace, source, tmp_path):
