@@ -11,7 +11,7 @@ namespace millrace::grammar {
 namespace {
 
 // Choices within choices can multiply. Dropping some stacks narrows what may follow but keeps it valid.
-constexpr size_t kMaxStacks = 4096;
+constexpr size_t kMaxFrames = 4096;
 
 using Stack = std::span<const Frame>;
 
@@ -84,7 +84,7 @@ class Stepper {
 
  private:
   void emit(const Frame* top, const Frame* child = nullptr) {
-    if (stacks_ == kMaxStacks) return;
+    if (out_.size() >= kMaxFrames) return;
     ++stacks_;
     out_.insert(out_.end(), below_.begin(), below_.end());
     if (top != nullptr) out_.push_back(*top);

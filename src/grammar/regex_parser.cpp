@@ -141,6 +141,11 @@ class RegexParser {
   Regex parse_atom(int depth, bool negated) {
     if (accept("(")) return parse_group(depth, negated);
     if (accept("^") || accept("\\A")) return {Regex::text_start};
+    if (negated && accept("$")) {  // Python's also matches before a last line break.
+      const Regex line_break{
+          .kind = Regex::repeat, .parts = {{.kind = Regex::character, .set = just('\n')}}, .most = 1};
+      return {Regex::ahead, {{Regex::sequence, {line_break, {Regex::text_end}}}}};
+    }
     if (accept("$") || accept("\\Z") || accept("\\z")) return {Regex::text_end};
     Regex counts;
     if (accept("*") || accept("+") || accept("?") || parse_counts(counts)) fail("a repeat has nothing to repeat");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/utf8.h"
 #include "text/tokenizer.h"
 #include "text/unicode.h"
 
@@ -27,7 +28,7 @@ Detokenizer::Detokenizer(const Tokenizer& tokenizer, const DetokenizerOptions& o
       skip_special_(options.skip_special_tokens),
       strip_space_(tokenizer.strips_leading_space() && !options.continues_text) {
   for (const std::string& stop : options.stop) {
-    if (!stop.empty() && unicode::is_valid(stop)) stops_.emplace_back(stop);
+    if (!stop.empty() && is_valid_utf8(stop)) stops_.emplace_back(stop);
   }
 }
 

@@ -5,16 +5,16 @@
 #include <utility>
 
 #include "base/json.h"
+#include "base/utf8.h"
 #include "text/chat_template.h"
 #include "text/tokenizer_spec.h"
-#include "text/unicode.h"
 
 namespace millrace {
 namespace {
 
 std::string template_file_text(const Bytes& file, std::string_view name) {
   const std::string_view text = without_byte_order_mark(file);
-  if (!unicode::is_valid(text) || text.find('\0') != std::string_view::npos) {
+  if (!is_valid_utf8(text) || text.find('\0') != std::string_view::npos) {
     fail("the chat template {} is not UTF-8 text; save it as UTF-8", name);
   }
   return std::string(text);

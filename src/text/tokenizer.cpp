@@ -6,6 +6,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/utf8.h"
 #include "text/split_pattern.h"
 #include "text/token_trie.h"
 #include "text/tokenizer_spec.h"
@@ -44,7 +45,7 @@ struct Tokenizer::State {
   }
 
   std::vector<Token> encode(std::string_view text, const ControlFilter& allows_control) const {
-    if (!unicode::is_valid(text)) fail_request("", "the text is not valid UTF-8");
+    if (!is_valid_utf8(text)) fail_request("", "the text is not valid UTF-8");
     if (text.size() > std::numeric_limits<int32_t>::max()) fail_request("", "the text is longer than 2 GiB");
     std::vector<Token> tokens;
     tokens.reserve(text.size() / 4 + 8);
@@ -60,7 +61,7 @@ struct Tokenizer::State {
     std::string spaced;
     std::string_view text = spec.nfc ? unicode::to_nfc(written, composed) : written;
     if (!byte_level) {
-      if (needs_prefix(text, begin == 0)) spaced = " ";
+      if (normalizer_prefixes(text, begin == 0)) spaced += ' ';
       append_without_space_marks(spaced, text);
       text = spaced;
     }
@@ -69,25 +70,22 @@ struct Tokenizer::State {
       const bool only_prefixed = !spec.nfc && text.size() == written.size() + 1;
       return only_prefixed ? allows_control(begin + from, begin + to - 1) : allows_control(begin, end);
     };
-    const auto on_text = [&](size_t from, size_t to) { encode_words(text.substr(from, to - from), 0, tokens); };
+    const auto on_text = [&](size_t from, size_t to) {
+      const std::string_view part = text.substr(from, to - from);
+      if (!pre_tokenizer_prefixes(part, begin == 0 && from == 0)) return encode_words(part, 0, tokens);
+      encode_words(std::string(1, ' ').append(part), 0, tokens);
+    };
     normalized_tokens.split(text, allows_here, on_text, tokens);
   }
 
-  bool needs_prefix(std::string_view text, bool is_first) const {
-    const bool missing = !text.starts_with(' ') && !text.starts_with(kSpaceMark);
-    switch (spec.dummy_prefix) {
-      case DummyPrefix::never:
-        return false;
-      case DummyPrefix::always:
-        return true;
-      case DummyPrefix::if_missing:
-        return missing;
-      case DummyPrefix::first_if_missing:
-        return is_first && missing;
-      case DummyPrefix::first_or_if_missing:
-        return is_first || missing;
-    }
-    return false;
+  bool normalizer_prefixes(std::string_view text, bool is_first) const {
+    if (spec.dummy_prefix != DummyPrefix::first_or_if_missing) return spec.dummy_prefix == DummyPrefix::always;
+    return is_first || !(text.starts_with(' ') || text.starts_with(kSpaceMark));
+  }
+
+  bool pre_tokenizer_prefixes(std::string_view text, bool is_first) const {
+    return !text.starts_with(' ') && (spec.dummy_prefix == DummyPrefix::if_missing ||
+                                      (spec.dummy_prefix == DummyPrefix::first_if_missing && is_first));
   }
 
   void encode_words(std::string_view text, size_t pattern, std::vector<Token>& tokens) const {
@@ -139,7 +137,7 @@ std::vector<Token> Tokenizer::encode(const MarkedText& text) const {
 }
 
 std::vector<Token> Tokenizer::encode_continuation(std::string_view text) const {
-  MILLRACE_CHECK(unicode::is_valid(text));
+  MILLRACE_CHECK(is_valid_utf8(text));
   std::vector<Token> tokens;
   if (!text.empty()) state_->encode_words(text, 0, tokens);
   return tokens;

@@ -81,7 +81,7 @@ void apply_config(const FileSource& files, const Json& config, TokenizerSpec& sp
   }
   const auto configure = [&](const std::string& name, std::optional<Token>& token, bool& adds) {
     const auto named = make_control(configured_token(config, name), vocabulary, added);
-    if (named && !(token && adds && files("tokenizer.json"))) token = named;
+    if (named && !(token && adds)) token = named;  // What the vocabulary's own file adds stays as it is.
     if (const Json flag = config.value("add_" + name, Json()); flag.is_boolean()) adds = flag;
     adds = adds && token.has_value();
   };

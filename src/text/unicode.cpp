@@ -122,19 +122,6 @@ void append(std::string& text, char32_t code) {
   for (int i = tail - 1; i >= 0; --i) text.push_back(static_cast<char>(0x80 | (code >> 6 * i & 0x3F)));
 }
 
-bool is_valid(std::string_view text) {
-  for (size_t position = 0; position < text.size();) {
-    if (static_cast<unsigned char>(text[position]) < 0x80) {
-      ++position;
-      continue;
-    }
-    const Decoded character = decode(text, position);
-    if (character.status != Decoded::ok) return false;
-    position += character.size;
-  }
-  return true;
-}
-
 size_t previous(std::string_view text, size_t position) {
   --position;
   while (position > 0 && is_continuation(text[position])) --position;

@@ -19,7 +19,6 @@ struct Decoded {
 // The character at `position`, which lies inside `text`.
 Decoded decode(std::string_view text, size_t position);
 void append(std::string& text, char32_t code);
-bool is_valid(std::string_view text);
 
 constexpr bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) == 0x80; }
 

@@ -1,0 +1,3 @@
+add_executable(text_speed EXCLUDE_FROM_ALL text_speed.cpp)
+target_link_libraries(text_speed PRIVATE millrace_grammar millrace_formats)
+millrace_optimize(text_speed OFF)

@@ -1,0 +1,1 @@
+millrace_test(text DEPS millrace_text)
