@@ -6,7 +6,7 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdlib>
+#include <cstdio>
 #include <iterator>
 #include <map>
 #include <numeric>
@@ -186,12 +186,6 @@ class Bench {
 };
 
 void measure(Bench& bench, const std::string& request) {
-  if (const size_t at = request.find('='); at != std::string::npos) {  // TUNE
-    fmt::println("{}", request);                                       // TUNE
-    at + 1 == request.size() ? unsetenv(request.substr(0, at).c_str())
-                             : setenv(request.substr(0, at).c_str(), request.c_str() + at + 1, 1);  // TUNE
-    return;                                                                                         // TUNE
-  }  // TUNE
   std::istringstream words(request);
   std::string op;
   std::string format;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backend/cuda/tune.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
 
@@ -14,6 +13,7 @@ constexpr int kMostSplits = 64;  // One block merges a row's parts.
 
 // With less than this, Hopper's tiles of 128 queries by 128 keys are mostly empty, or not worth widening pages for.
 constexpr int kFewestHopperColumns = 32;
+constexpr int kFewestHopperKeys = 96;
 constexpr int kFewestSharedPages = 16;
 constexpr int kFewestSharingRows = 8;
 
@@ -120,7 +120,7 @@ int AttentionPlanner::table_for_hopper(int table, int first_page, int end_page) 
 
 void AttentionPlanner::add_prefill(const Span& span) {
   const bool wants_hopper =
-      has_hopper_kernel_ && span.tokens * group_size_ >= kFewestHopperColumns && span.context >= tune("T_HOPPER", 96);
+      has_hopper_kernel_ && span.tokens * group_size_ >= kFewestHopperColumns && span.context >= kFewestHopperKeys;
   const int hopper_table = wants_hopper ? table_for_hopper(span.table, span.first_page, pages_for(span.context)) : -1;
   const bool on_hopper = hopper_table >= 0;
   const int most_queries = (on_hopper ? kHopperColumns : prefill_columns(head_dim_)) / group_size_;
@@ -189,8 +189,8 @@ void AttentionPlanner::add_decodes() {
   for (const Span& span : decodes_) total_pages += pages_for(span.context) - span.first_page;
   const auto for_each_warp =
       static_cast<int>(ceil_div<int64_t>(total_pages * kv_heads_, target_.sm_count * kWarpsForEachSm));
-  const int item_pages =
-      std::max({for_each_warp / tune("T_WAVES", 4), std::min(for_each_warp, 24), tune("T_MINPAGES", 2)});
+  // About four items for each warp; but an item has a cost of its own, so short rows are split only to fill the card.
+  const int item_pages = std::max({for_each_warp / 4, std::min(for_each_warp, 24), 2});
 
   for (const Span& span : decodes_) {
     const int pages = pages_for(span.context) - span.first_page;

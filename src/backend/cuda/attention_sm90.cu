@@ -5,7 +5,6 @@
 #include "backend/cuda/hopper.cuh"
 #include "backend/cuda/launch.cuh"
 #include "backend/cuda/tensor_map.h"
-#include "backend/cuda/tune.h"
 #include "backend/cuda/wgmma.cuh"
 
 namespace millrace::cuda {
@@ -20,7 +19,6 @@ struct HopperParams {
   CUtensorMap pages;    // The cache as [groups of 8 rows, panels, 8, 64], in boxes of one page's keys or values.
   AttentionParams attention;
   DeviceList<WorkItem> items;
-  int take_turns;
 };
 
 // A panel is 64 dimensions, one swizzled row. Queries lie as [panels, 128, 64], and keys and values as
@@ -114,13 +112,7 @@ class TileAttention {
  public:
   __device__ TileAttention(const HopperParams& params, const WorkItem& item, int kv_head, uint32_t shared, int warp,
                            Rings& rings)
-      : params_(params.attention),
-        item_(item),
-        kv_head_(kv_head),
-        shared_(shared),
-        warp_(warp),
-        rings_(rings),
-        take_turns_(params.take_turns) {
+      : params_(params.attention), item_(item), kv_head_(kv_head), shared_(shared), warp_(warp), rings_(rings) {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const int position = query_of(16 * warp + lane() / 4 + 8 * r).position;
@@ -142,10 +134,10 @@ class TileAttention {
     bool has_sums = false;
     for (int key = first_key + kTileKeys; key < item_.end_page * kPageTokens; key += kTileKeys) {
       rings_.keys.wait_until_full();
-      if (take_turns_) asm volatile("bar.sync %0, 256;" ::"r"(1 + warp_ / 4) : "memory");
+      asm volatile("bar.sync %0, 256;" ::"r"(1 + warp_ / 4) : "memory");
       start_scores();
       start_sums(has_sums);
-      if (take_turns_) asm volatile("bar.arrive %0, 256;" ::"r"(2 - warp_ / 4) : "memory");
+      asm volatile("bar.arrive %0, 256;" ::"r"(2 - warp_ / 4) : "memory");
       has_sums = true;
       wgmma_wait<1>();
       release(rings_.keys);
@@ -295,7 +287,6 @@ class TileAttention {
   const uint32_t shared_;
   const int warp_;
   Rings& rings_;
-  const bool take_turns_;
 
   int first_key_[2], last_key_[2];
   float largest_[2] = {-1e30F, -1e30F};
@@ -347,7 +338,7 @@ void launch_attention_sm90(Device& device, const AttentionParams& attention, Dev
       {uint64_t{4} * attention.cache_pages * attention.layout.kv_heads, 16 * HeadDim, 2}};
   const HopperParams params = {
       matrix_map({qkv.data, qkv.dtype, qkv.rows * (qkv.cols / HeadDim), HeadDim}, attention.group_size()),
-      tensor_map(attention.cache, qkv.dtype, 64, page_dimensions), attention, items, tune("T_TURNS", 1)};
+      tensor_map(attention.cache, qkv.dtype, 64, page_dimensions), attention, items};
   const dim3 blocks(std::min(items.size * attention.layout.kv_heads, device.target().sm_count));
   with_half_type(qkv.dtype, [&]<typename T>(T) {
     launch(device, attention_sm90_kernel<T, HeadDim>, {blocks, dim3(384), HopperLayout<HeadDim>::kBytes}, params);
