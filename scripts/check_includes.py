@@ -37,7 +37,7 @@ def fault(source: Path, header: str, quoted: bool) -> str | None:
     folder, other = source.parts[0], header.split("/")[0]
     if CUDA_HEADER.match(header) and source.parts[:2] != ("backend", "cuda"):
         return "CUDA headers belong in backend/cuda"
-    if ".." in header.split("/") or (quoted and "/" not in header):
+    if ".." in header.split("/") or (quoted and "/" not in header and header.endswith(".h")):
         return "name a header by its path under src/"
     if other in RESTS_ON and other not in reachable(folder):
         return f"{folder} may not include {other}"

@@ -58,11 +58,20 @@ set_up_build() {
 
 set_up_python() {
   make_venv "$venv"
-  cmp -s tests/requirements.txt "$venv/requirements.txt" && return
+  cat tests/requirements*.txt | cmp -s - "$venv/requirements.txt" && return
   step "Installing the tests' Python packages into $venv"
   [[ -x $venv/bin/uv ]] || "$venv/bin/python" -m pip install --quiet uv
   "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" --requirement tests/requirements.txt
-  cp tests/requirements.txt "$venv/requirements.txt"
+  "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" --no-deps --requirement tests/requirements-bare.txt
+  cat tests/requirements*.txt >"$venv/requirements.txt"
+}
+
+# The GGUF tests compare against llama.cpp's programs, and say so if they have to go without.
+set_up_llama_cpp() {
+  PATH=$PATH:$cache/llama.cpp/bin
+  if command -v llama-quantize >/dev/null || ! command -v micromamba >/dev/null; then return; fi
+  step "Installing llama.cpp into $cache/llama.cpp"
+  micromamba create --yes --quiet --override-channels --channel conda-forge --prefix "$cache/llama.cpp" 'llama.cpp=9222=cpu*'
 }
 
 set_up_tests() {
@@ -87,6 +96,7 @@ run_tests() {
   local status=0
   step "C++ tests ($1)"
   ctest --preset "$1" --parallel "${CTEST_PARALLEL_LEVEL:-2}" || status=$?
+  set_up_llama_cpp
   step "Python tests ($1)"
   MILLRACE_BUILD=build/$1 "$venv/bin/python" -m pytest -q "${@:2}" || status=$?
   return "$status"

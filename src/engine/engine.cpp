@@ -127,6 +127,8 @@ const EngineInfo& Engine::info() const { return state_->runtime.info; }
 
 EngineStats Engine::stats() const { return state_->loop.stats(); }
 
+bool Engine::has_failed() const { return state_->delivery.has_failed(); }
+
 std::shared_ptr<const TextModel> Engine::text() const { return state_->runtime.text; }
 
 RequestId Engine::submit(Request request, EventSink sink) {

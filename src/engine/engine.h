@@ -59,6 +59,7 @@ class Engine {
   const EngineOptions& options() const;
   const EngineInfo& info() const;
   EngineStats stats() const;
+  bool has_failed() const;  // For good: every request now ends with an error.
 
   // The tokenizer and chat template; null for dummy weights that come without them.
   std::shared_ptr<const TextModel> text() const;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/request.h"
+#include "openai/tools.h"
 
 namespace millrace {
 
@@ -36,6 +37,8 @@ struct ResponseFormat {
   bool report_cached_tokens = true;
   bool stream = false;
   bool stream_usage = false;
+  bool usage_in_every_chunk = false;
+  std::optional<ToolUse> tools;
   std::vector<Token> stop_tokens;  // All that can end a choice, the model's included.
 };
 

@@ -43,17 +43,6 @@ std::vector<const Json*> list_prompts(Fields& body, std::string_view name, int c
   return prompts;
 }
 
-// The `tools` that the template is to show. Replies are not searched for calls, so the model may not be asked for any.
-const Json* read_tools(Fields& body) {
-  const Json* tools = body.array("tools");
-  const Json* choice = body.any("tool_choice");
-  body.boolean("parallel_tool_calls");
-  const bool has_tools = tools != nullptr && !tools->empty();
-  const bool wants_no_call = choice == nullptr ? !has_tools : *choice == "none" || (*choice == "auto" && !has_tools);
-  if (!wants_no_call) body.refuse("tools", "cannot be called here: set 'tool_choice' to \"none\"");
-  return has_tools ? tools : nullptr;
-}
-
 }  // namespace
 
 std::string served_model_name(const EngineOptions& options) {
@@ -136,7 +125,7 @@ void RequestParser::read_stream(Fields& body, ResponseFormat& format) const {
     if (!format.stream) body.refuse("stream_options", "needs 'stream' to be true");
     Fields stream(*object, "stream_options");
     format.stream_usage = stream.boolean("include_usage").value_or(false);
-    stream.only("continuous_usage_stats", "false");
+    format.usage_in_every_chunk = stream.boolean("continuous_usage_stats").value_or(false);
     stream.only("include_obfuscation", "false");
     stream.refuse_unread();
   }
@@ -154,8 +143,13 @@ void RequestParser::read_chat(Fields& body, Call& call) const {
   body.only("add_special_tokens", "false");
   body.only("modalities", R"(["text"])");
 
+  RequestedTools tools = read_tools(body, text_for("messages"), options_.tool_format, grammars_, task);
+  call.format.tools = std::move(tools.use);
+  call.format.is_json = task.grammar != nullptr;
+  call.format.skip_special_tokens = task.skip_special_tokens;
+
   ChatOptions chat;
-  chat.tools = read_tools(body);
+  chat.tools = tools.shown;
   chat.template_kwargs = body.object("chat_template_kwargs");
   chat.add_generation_prompt = body.boolean("add_generation_prompt").value_or(true);
   chat.continue_final_message = body.boolean("continue_final_message").value_or(false);

@@ -20,12 +20,13 @@ struct EngineOptions;
 inline constexpr size_t kMaxSequencesPerCall = 2048;  // Prompts times `n`, or embedding inputs.
 
 struct ParserOptions {
-  std::string model_name;           // In responses. Default: served_model_name().
-  bool allow_stream = false;        // Batch files cannot stream.
-  bool check_model_name = false;    // Refuse a `model` that is not served, with the code "model_not_found".
-  std::optional<int64_t> now;       // What chat templates see as the time. Default: template_clock().
-  std::optional<int> max_tokens;    // For requests that set no limit.
-  Pooling pooling = Pooling::last;  // For requests that do not say.
+  std::string model_name;                 // In responses. Default: served_model_name().
+  bool allow_stream = false;              // Batch files cannot stream.
+  bool check_model_name = false;          // Refuse a `model` that is not served, with the code "model_not_found".
+  std::optional<int64_t> now;             // What chat templates see as the time. Default: template_clock().
+  std::optional<int> max_tokens;          // For requests that set no limit.
+  Pooling pooling = Pooling::last;        // For requests that do not say.
+  std::optional<ToolFormat> tool_format;  // Default: told from the model.
 };
 
 // The first --served-model-name, or else MODEL as it was given.

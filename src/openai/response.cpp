@@ -21,11 +21,16 @@ std::string base64(std::span<const std::byte> bytes) {
   return text;
 }
 
-void describe_chat_choice(const Call& call, const Event& event, Json& choice) {
+void describe_chat_choice(const Call& call, const Event& event, uint64_t tool_key, Json& choice) {
   Json message;
   message["role"] = "assistant";
-  message["content"] = event.text;
+  message["content"] = call.format.tools ? "" : event.text;
   message["refusal"] = nullptr;
+  if (call.format.tools) {
+    ToolCallWriter calls(*call.format.tools, tool_key);
+    calls.write(event.text, true, false, message);
+    if (calls.has_called() && message["content"] == "") message["content"] = nullptr;
+  }
   choice["message"] = std::move(message);
   choice["logprobs"] = call.format.logprobs ? chat_logprobs(call.format, event, true) : Json();
 }
@@ -40,7 +45,7 @@ void describe_completion_choice(const Call& call, size_t request, const Event& e
   if (format.return_token_ids) choice["prompt_token_ids"] = prompt;
 }
 
-Json choice_body(const Call& call, size_t index, const Event& event) {
+Json choice_body(const Call& call, std::string_view id, size_t index, const Event& event) {
   const ResponseFormat& format = call.format;
   Json choice;
   choice["index"] = index;
@@ -51,12 +56,11 @@ Json choice_body(const Call& call, size_t index, const Event& event) {
     return choice;
   }
   if (format.endpoint == Endpoint::chat) {
-    describe_chat_choice(call, event, choice);
+    describe_chat_choice(call, event, tool_call_key(id, call.requests.front().number, index), choice);
   } else {
     describe_completion_choice(call, index / format.choices_per_prompt, event, choice);
   }
-  choice["finish_reason"] = openai_finish_reason(event.finish);
-  if (event.finish == FinishReason::repetition) choice["stop_reason"] = "repetition";
+  describe_finish(event.finish, format.tools && choice["message"].contains("tool_calls"), choice);
   if (format.return_token_ids) choice["token_ids"] = event.tokens;
   return choice;
 }
@@ -68,7 +72,7 @@ Json response_body(const Call& call, const Answer& answer, std::string_view id, 
   const bool is_chat = format.endpoint == Endpoint::chat;
   const bool is_embedding = format.endpoint == Endpoint::embeddings;
   Json::array_t choices;
-  for (const Event& event : answer.choices()) choices.push_back(choice_body(call, choices.size(), event));
+  for (const Event& event : answer.choices()) choices.push_back(choice_body(call, id, choices.size(), event));
 
   Json body;
   body["id"] = id;
@@ -92,6 +96,12 @@ Json usage_body(const ResponseFormat& format, const Usage& usage) {
 }
 
 std::string_view openai_finish_reason(FinishReason reason) { return reason == FinishReason::stop ? "stop" : "length"; }
+
+void describe_finish(FinishReason reason, bool has_tool_calls, Json& choice) {
+  choice["finish_reason"] =
+      has_tool_calls && reason == FinishReason::stop ? "tool_calls" : openai_finish_reason(reason);
+  if (reason == FinishReason::repetition) choice["stop_reason"] = "repetition";
+}
 
 Json embedding_numbers(std::span<const float> embedding) {
   Json::array_t numbers;

@@ -20,6 +20,7 @@ Json usage_body(const ResponseFormat& format, const Usage& usage);
 
 // OpenAI has only "stop" and "length"; a choice that was ended for repeating itself counts as cut off.
 std::string_view openai_finish_reason(FinishReason reason);
+void describe_finish(FinishReason reason, bool has_tool_calls, Json& choice);
 
 Json embedding_numbers(std::span<const float> embedding);
 

@@ -1,0 +1,187 @@
+#include "openai/tools.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/arithmetic.h"
+#include "base/json.h"
+#include "engine/request.h"
+#include "openai/fields.h"
+#include "openai/grammar_cache.h"
+#include "text/text_model.h"
+
+namespace millrace {
+namespace {
+
+constexpr size_t kMaxTools = 128;
+
+struct DeclaredFunction {
+  std::string name;
+  const Json* parameters = nullptr;
+  bool strict = false;
+};
+
+// The `function` of a tool or of a tool_choice.
+Fields function_fields(const Json& holder, const std::string& path) {
+  Fields fields(holder, path);
+  if (fields.required("type") != "function") fields.refuse("type", "must be \"function\"");
+  Fields function(fields.required("function"), path + ".function");
+  fields.refuse_unread();
+  return function;
+}
+
+std::string function_name(Fields& function) {
+  const std::string* name = function.string("name");
+  if (name == nullptr || name->empty()) function.refuse("name", "is required");
+  return *name;
+}
+
+std::vector<DeclaredFunction> read_functions(Fields& body, const Json& tools) {
+  if (tools.size() > kMaxTools) body.refuse("tools", fmt::format("may hold at most {} functions", kMaxTools));
+  std::vector<DeclaredFunction> functions;
+  for (const Json& tool : tools) {
+    Fields function = function_fields(tool, fmt::format("tools[{}]", functions.size()));
+    std::string name = function_name(function);
+    if (std::ranges::count(functions, name, &DeclaredFunction::name) > 0) function.refuse("name", "is used twice");
+    functions.push_back({std::move(name), function.object("parameters"), function.boolean("strict").value_or(false)});
+  }
+  return functions;
+}
+
+std::optional<ToolFormat> format_of_model(const TextModel& text) {
+  const std::pair<std::string_view, ToolFormat> markers[] = {
+      {"[TOOL_CALLS]", ToolFormat::mistral}, {"<tool_call>", ToolFormat::qwen}, {"<|python_tag|>", ToolFormat::llama}};
+  for (const auto& [marker, format] : markers) {
+    if (text.chat_template().find(marker) != std::string::npos) return format;
+  }
+  for (const auto& [marker, format] : markers) {
+    if (text.tokenizer().find(marker)) return format;
+  }
+  return std::nullopt;
+}
+
+// Makes a schema's references to its own parts hold once it lies at `place` inside another.
+void move_references(Json& schema, const std::string& place, bool holds_names = false) {
+  if (!schema.is_structured()) return;
+  for (const auto& [key, value] : schema.items()) {
+    if (holds_names) {
+      move_references(value, place);
+    } else if (key == "$ref" && value.is_string() && value.get_ref<const std::string&>().starts_with('#')) {
+      value = place + value.get_ref<const std::string&>().substr(1);
+    } else if (key != "const" && key != "enum") {
+      move_references(value, place, key == "properties" || key == "$defs" || key == "definitions");
+    }
+  }
+}
+
+// The model writes the function's name before the arguments, and under the key that it was trained on.
+Json forced_call_schema(const std::vector<DeclaredFunction>& functions, const char* arguments_key, bool several) {
+  Json definitions;
+  Json alternatives;
+  for (const DeclaredFunction& function : functions) {
+    const std::string key = std::to_string(alternatives.size());
+    Json arguments = function.parameters != nullptr ? *function.parameters : Json{{"additionalProperties", false}};
+    arguments.erase("$id");
+    arguments.emplace("type", "object");
+    move_references(arguments, "#/$defs/" + key);
+    definitions[key] = std::move(arguments);
+
+    Json call = {
+        {"type", "object"}, {"required", Json::array({"name", arguments_key})}, {"additionalProperties", false}};
+    call["properties"]["name"]["const"] = function.name;
+    call["properties"][arguments_key]["$ref"] = "#/$defs/" + key;
+    alternatives.push_back(std::move(call));
+  }
+  Json schema = alternatives.size() == 1 ? alternatives[0] : Json{{"anyOf", alternatives}};
+  if (several) schema = Json{{"type", "array"}, {"items", std::move(schema)}, {"minItems", 1}};
+  schema["$defs"] = std::move(definitions);
+  return schema;
+}
+
+void check_free_choice(Fields& body, const TextModel& text, const std::vector<DeclaredFunction>& functions,
+                       bool knows_format, const Generate& task) {
+  const auto refuse = [&body](std::string_view reason) {
+    body.refuse("tool_choice", fmt::format("cannot be \"auto\": {}. Use \"required\", or name a function", reason));
+  };
+  if (!text.shows_tools()) refuse("this model's chat template has no place for tools");
+  if (!knows_format) refuse("this model's way of writing a call is not known (see --tool-call-parser)");
+  if (task.grammar) refuse("'response_format' leaves the model no way to call");
+  if (std::ranges::any_of(functions, &DeclaredFunction::strict)) {
+    refuse("'strict' is set, and only a call that must be made can be held to its schema");
+  }
+}
+
+// Nine letters and digits, which is the only form that Mistral's template takes back.
+std::string tool_call_id(uint64_t bits) {
+  constexpr std::string_view kCharacters = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+  std::string id;
+  for (; id.size() < 9; bits /= kCharacters.size()) id += kCharacters[bits % kCharacters.size()];
+  return id;
+}
+
+}  // namespace
+
+RequestedTools read_tools(Fields& body, const TextModel& text, std::optional<ToolFormat> format, GrammarCache& grammars,
+                          Generate& task) {
+  const Json* tools = body.array("tools");
+  const Json* given_choice = body.any("tool_choice");
+  const Json choice = given_choice != nullptr ? *given_choice : Json("auto");
+  ToolUse use{.allows_several = body.boolean("parallel_tool_calls").value_or(true)};
+  if (!choice.is_object() && choice != "none" && choice != "auto" && choice != "required") {
+    body.refuse("tool_choice", R"(must be "none", "auto", "required" or a function)");
+  }
+  if (tools == nullptr || tools->empty()) {
+    if (choice != "none" && choice != "auto") body.refuse("tool_choice", "needs 'tools'");
+    return {};
+  }
+  std::vector<DeclaredFunction> functions = read_functions(body, *tools);
+  if (choice == "none") return {tools};
+  for (const DeclaredFunction& function : functions) use.names.push_back(function.name);
+  if (!format) format = format_of_model(text);
+
+  if (choice == "auto") {
+    check_free_choice(body, text, functions, format.has_value(), task);
+    use.format = *format;
+    task.skip_special_tokens = false;  // The markers of a call may be control tokens.
+    return {tools, std::move(use)};
+  }
+  if (choice.is_object()) {
+    Fields chosen = function_fields(choice, "tool_choice");
+    const std::string name = function_name(chosen);
+    std::erase_if(functions, [&name](const DeclaredFunction& function) { return function.name != name; });
+    if (functions.empty()) chosen.refuse("name", "is not one of 'tools'");
+    use.allows_several = false;
+  }
+  const Json schema =
+      forced_call_schema(functions, format == ToolFormat::llama ? "parameters" : "arguments", use.allows_several);
+  try {
+    task.grammar = grammars.get(&schema);
+  } catch (const Error& error) {
+    throw Error(fmt::format("a function's parameters cannot be enforced: {}", error.what()), error.kind(), "tools",
+                error.code());
+  }
+  return {tools, std::move(use)};
+}
+
+void ToolCallWriter::write(std::string_view text, bool last, bool is_delta, Json& message) {
+  ToolOutput output = reader_.feed(text, last);
+  for (ToolCall& call : output.calls) {
+    if (calls_ > 0 && !use_->allows_several) break;
+    Json& entry = message["tool_calls"].emplace_back();
+    if (is_delta) entry["index"] = calls_;
+    entry["id"] = tool_call_id(random_bits(key_, calls_++));
+    entry["type"] = "function";
+    entry["function"] = {{"name", std::move(call.name)}, {"arguments", std::move(call.arguments)}};
+  }
+  if (!output.content.empty()) message["content"] = std::move(output.content);
+}
+
+uint64_t tool_call_key(std::string_view response_id, uint64_t request_number, size_t choice) {
+  uint64_t key = random_bits(request_number, choice);
+  for (const char c : response_id) key = random_bits(key, static_cast<unsigned char>(c));
+  return key;
+}
+
+}  // namespace millrace

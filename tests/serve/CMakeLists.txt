@@ -1,0 +1,1 @@
+millrace_test(serve DEPS millrace_serve)

@@ -1,0 +1,133 @@
+"""/v1/files and /v1/batches, through OpenAI's own client."""
+
+import json
+
+import pytest
+from openai.types import Batch, FileObject
+from serving import TOY_FLAGS, wait_for
+
+import openai
+
+
+def lines(count, max_tokens=3, **body):
+    body |= {"model": "gpt-4o-mini", "max_tokens": max_tokens, "ignore_eos": True}
+    rows = (
+        {"custom_id": f"row-{i}", "method": "POST", "url": "/v1/completions", "body": body | {"prompt": f"Row {i}"}}
+        for i in range(count)
+    )
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()
+
+
+def submit(client, content, **options):
+    file = client.files.create(file=("requests.jsonl", content), purpose="batch")
+    return client.batches.create(input_file_id=file.id, endpoint="/v1/completions", completion_window="24h", **options)
+
+
+def await_batch(client, batch, condition):
+    return wait_for(lambda: condition(now := client.batches.retrieve(batch.id)) and now)
+
+
+def await_end(client, batch):
+    return await_batch(client, batch, lambda now: now.status in ["completed", "cancelled", "failed"])
+
+
+def rows_of(client, file_id):
+    return [json.loads(line) for line in client.files.content(file_id).content.splitlines()]
+
+
+@pytest.mark.sanitize
+def test_files(start_server, tmp_path):
+    content = b"--\r\n\r\n--" + bytes(range(256)) * 3000
+    with start_server("--max-upload-size=1MB") as server, server.client() as client:
+        files = [client.files.create(file=("../../a;é.jsonl", content), purpose="batch") for _ in range(3)]
+        assert (FileObject.model_validate(files[0].to_dict()).filename, files[0].bytes) == (
+            "../../a;é.jsonl",
+            len(content),
+        )
+        assert client.files.retrieve(files[0].id) == files[0] and client.files.content(files[0].id).content == content
+        assert (
+            list(client.files.list(limit=2)) == files[::-1] and list(client.files.list(order="asc", limit=1)) == files
+        )
+        assert not list(client.files.list(purpose="batch_output"))
+
+        for options in [{"purpose": "fine-tune"}, {"expires_after": {"anchor": "created_at", "seconds": 3600}}]:
+            with pytest.raises(openai.BadRequestError):
+                client.files.create(**{"file": ("a", b"a"), "purpose": "batch"} | options)
+        with pytest.raises(openai.APIStatusError, match="413"):
+            client.files.create(file=("a", content * 2), purpose="batch")
+        with server.connect() as leaving:
+            leaving.sendall(
+                b"POST /v1/files HTTP/1.1\r\nContent-Type: multipart/form-data; boundary=b\r\nContent-Length: 999\r\n\r\n"
+                b'--b\r\nContent-Disposition: form-data; name="file"\r\n\r\nhalf of a file'
+            )
+        for name in ["../lock", "..%2Flock", f"{files[0].id}.json", f"{files[0].id}%00"]:
+            assert server.request("GET", f"/v1/files/{name}/content")[0] == 404
+            assert server.request("DELETE", f"/v1/files/{name}")[0] == 404
+        assert all(client.files.delete(file.id).deleted for file in files)
+    assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["lock"]
+
+
+@pytest.mark.sanitize
+def test_a_batch_from_start_to_end(client):
+    created = submit(
+        client, lines(2) + b"{broken\n" + lines(1, temperature=-1).replace(b"row-0", b"cold"), metadata={"a": "b"}
+    )
+    client.files.delete(created.input_file_id)
+    batch = Batch.model_validate(await_end(client, created).to_dict())
+    assert (created.status, batch.status, batch.metadata) == ("validating", "completed", {"a": "b"})
+    assert batch.request_counts.to_dict() == {"total": 4, "completed": 2, "failed": 2}
+    assert batch.created_at <= batch.in_progress_at <= batch.finalizing_at <= batch.completed_at
+    assert [row["custom_id"] for row in rows_of(client, batch.output_file_id)] == ["row-0", "row-1"]
+    assert [row["line"] for row in rows_of(client, batch.error_file_id)] == [3, 4]
+    assert client.files.retrieve(batch.output_file_id).purpose == "batch_output"
+    assert next(iter(client.batches.list(limit=1))).id == batch.id
+    with pytest.raises(openai.ConflictError):
+        client.batches.cancel(batch.id)
+    with pytest.raises(openai.NotFoundError):
+        client.batches.create(input_file_id=created.input_file_id, endpoint="/v1/completions", completion_window="24h")
+
+
+@pytest.mark.sanitize
+def test_a_file_without_requests_fails_its_batch(client):
+    batch = await_end(client, submit(client, b"\n\n"))
+    assert (batch.status, batch.errors.data[0].code) == ("failed", "invalid_file")
+
+
+@pytest.mark.sanitize
+def test_live_requests_pass_a_batch_and_cancelling_keeps_its_finished_rows(start_server):
+    with start_server("--max-num-seqs=2") as server, server.client() as client:
+        long, queued = submit(client, lines(3000, max_tokens=200)), submit(client, lines(1))
+        await_batch(client, long, lambda now: now.request_counts.completed > 0)
+        assert client.completions.create(model="toy", prompt="a", max_tokens=1).usage.completion_tokens == 1
+        assert client.batches.cancel(queued.id).status == "cancelled"
+        assert client.batches.cancel(long.id).status == "cancelling"
+        batch = await_end(client, long)
+        assert batch.status == "cancelled"
+        assert 0 < len(rows_of(client, batch.output_file_id)) == batch.request_counts.completed < 3000
+        wait_for(server.is_idle)
+
+
+def test_a_batch_survives_kills_restarts_and_a_wrong_server(start_server, millrace, toy_model, tmp_path):
+    content, flags = lines(400, max_tokens=30), ["--deterministic", "--max-num-seqs=4"]
+    with start_server(*flags) as server, server.client() as client:
+        batch = submit(client, content)
+        done = await_batch(client, batch, lambda now: now.request_counts.completed > 0).request_counts.completed
+        server.kill()
+    with start_server(*flags, "--seed=1") as server, server.client() as client:
+        paused = await_batch(client, batch, lambda now: now.errors or now.status == "completed")
+        assert paused.status == "completed" or "--seed" in paused.errors.data[0].message
+    with start_server(*flags) as server, server.client() as client:
+        await_batch(client, batch, lambda now: now.request_counts.completed > done or now.status == "completed")
+    with start_server(*flags) as server, server.client() as client:
+        output = client.files.content(await_end(client, batch).output_file_id).content
+        assert server.metric("vllm:generation_tokens_total") <= 30 * (400 - done)
+
+    (tmp_path / "in.jsonl").write_bytes(content)
+    millrace("run", toy_model, *TOY_FLAGS, "--deterministic", "-i", tmp_path / "in.jsonl", "-o", tmp_path / "out.jsonl")
+    assert output == (tmp_path / "out.jsonl").read_bytes()
+
+
+@pytest.mark.slow
+def test_more_rows_than_openai_allows(client):
+    batch = await_end(client, submit(client, lines(50_001, max_tokens=1)))
+    assert len(rows_of(client, batch.output_file_id)) == batch.request_counts.completed == 50_001
