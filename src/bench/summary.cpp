@@ -95,6 +95,7 @@ Json distribution(std::vector<double> samples) {
           {"p50", percentile(0.5)},
           {"p90", percentile(0.9)},
           {"p99", percentile(0.99)},
+          {"max", percentile(1)},
           {"samples", samples.size()}};
 }
 

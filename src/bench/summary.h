@@ -16,7 +16,7 @@ struct LatencyLimits {
   std::optional<double> e2e;
 };
 
-// {mean, p50, p90, p99, samples}, with percentiles interpolated as numpy's are. Each is null without samples.
+// {mean, p50, p90, p99, max, samples}, with percentiles interpolated as numpy's are. Each is null without samples.
 Json distribution(std::vector<double> samples);
 
 // Failed requests are counted, and left out of every other figure but the time. What was not measured is null.
