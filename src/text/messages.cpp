@@ -58,10 +58,10 @@ Json read_tool_calls(Json calls, size_t index) {
       refuse_field(index, fmt::format(".tool_calls[{}].function", i), "must be an object with a name");
     }
     Json& arguments = call["function"]["arguments"];
-    if (arguments.is_null() || arguments == "") arguments = Json::object();
-    if (!arguments.is_string()) continue;
+    const std::string* text = arguments.get_ptr<const std::string*>();
+    if (text == nullptr && !arguments.is_null()) continue;
     const std::string path = fmt::format("messages[{}].tool_calls[{}].function.arguments", index, i);
-    arguments = parse_json(arguments.get<std::string>(), path, ErrorKind::invalid_request);
+    arguments = text == nullptr || text->empty() ? Json::object() : parse_json(*text, path, ErrorKind::invalid_request);
   }
   return calls;
 }

@@ -21,7 +21,6 @@ data, data | string, data | tojson, data | tojson(indent=2), data | tojson(true,
 messages[0].role, messages[1]['content'], messages[0].nothing is defined, none.x is defined, s.content is defined
 s | trim, s | length, s | upper, s | lower, s | title, s | capitalize, s | reverse, s | list, s | first, s | last
 s.strip(' G'), s.lstrip(), s.rstrip(' dlrö'), s.split(), s.split(None, 1), s.split(','), s.rsplit(' ', 2)
-s.splitlines()
 s.startswith(' G'), s.endswith(('x', ' ')), s.find('w'), s.rfind('z'), s.replace(' ', '_', 2), s | replace('ü', 'ue')
 "it's o-k".title(), "it's o-k" | title, '-'.join(['a', 'b']), '{} {n} {{}}'.format(1, n='x'), '{1}{0}'.format(1, 2)
 s | indent(2), 'a\n\nb\n' | indent('>', true, true), '3' | int, '3.9' | int, 'z' | int(7), '2' | float, -3 | abs
@@ -30,13 +29,11 @@ data.items() | list, data.keys() | list, data.values() | list | length, data.get
 messages | map(attribute='role') | join(', '), messages | join('+', 'role'), ['a '] | map('trim') | list
 messages | selectattr('role', 'equalto', 'user') | list, messages | rejectattr('role', 'in', ['user']) | list | count
 [0, 1, 2] | select | list, [1, 2, 3] | reject('odd') | list, messages | map(attribute='q', default=0) | list
-['b', 'A', 'a'] | sort, [1, 3, 2] | sort(true), ['b', 'A', 'a'] | unique | list, [3, 1] | min, [3, 4] | max, [1
-2] | sum
+['b', 'A', 'a'] | sort, [1, 3, 2] | sort(true), ['b', 'A', 'a'] | unique | list, [3, 1] | min, [3, 4] | max
+[1, 2] | sum, s.splitlines(), x is undefined, 1 is sameas true
 messages | sort(attribute='role') | first, range(3) | list, range(5, 0, -2) | list, dict(a=1), [1, 2] | reverse | list
 s is string, s is iterable, 1 is iterable, data is mapping, data is sequence, x is iterable, none is none
-x is undefined
 1 is number, true is number, true is integer, 1.0 is float, 0 is false, false is false, true is boolean
-1 is sameas true
 4 is divisibleby 2, 4 is divisibleby(3), 3 is even, 1 is in [1], 1 is not eq 2, 2 is gt 1, strftime_now is defined
 strftime_now('%Y') | length, x is defined and x or 'no', not x is defined, 1 + data.b | length, tools, documents
 """

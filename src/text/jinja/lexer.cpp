@@ -135,6 +135,9 @@ class Lexer {
       } else if (is_letter(position_)) {
         while (is_letter(end) || is_digit(end)) ++end;
         take(Lexeme::name, end);
+      } else if (const char32_t code = unicode::decode(source_, position_).code; code > 0x7F) {
+        fail("line {}: the character U+{:04X} stands in a tag, outside of a string", line(),
+             static_cast<uint32_t>(code));
       } else {
         brackets += static_cast<int>(is_one_of(position_, "([{")) - static_cast<int>(is_one_of(position_, ")]}"));
         if (brackets < 0) fail("line {}: unexpected {}", line(), source_[position_]);
