@@ -137,12 +137,22 @@ def labels(bench: Bench, count: int, rows: int) -> Figures:
     return bench.run(bench.write_table(bench.count(rows), 64), "--prompt", prompt, "--labels", ",".join(names))
 
 
+def embeddings(bench: Bench) -> Figures:
+    """512 tokens in and their mean vector out, against the same rows with one token out."""
+    table = bench.write_table(bench.count(850), 512)
+    embedded = bench.run(table, "--prompt", "{text}", "--embed", "--pooling", "mean")
+    prefilled = bench.run(table, "--prompt", "{text}", "--max-tokens", 1)
+    rate, prefill_rate = (figures["prompt_tokens"] / figures["seconds"] for figures in (embedded, prefilled))
+    return embedded | {"prompt_tokens_per_s": rate, "share_of_prefill": rate / prefill_rate}
+
+
 JOBS: dict[str, Callable[[Bench], Figures]] = {
     "shared-prefix": shared_prefix,
     "documents": documents,
     "schema": schema,
     "labels-3": lambda bench: labels(bench, 3, rows=5000),
     "labels-77": lambda bench: labels(bench, 77, rows=2000),
+    "embeddings": embeddings,
 }
 
 
