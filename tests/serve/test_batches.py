@@ -57,7 +57,8 @@ def test_files(start_server, tmp_path):
             client.files.create(file=("a", content * 2), purpose="batch")
         with server.connect() as leaving:
             leaving.sendall(
-                b"POST /v1/files HTTP/1.1\r\nContent-Type: multipart/form-data; boundary=b\r\nContent-Length: 999\r\n\r\n"
+                b"POST /v1/files HTTP/1.1\r\nContent-Type: multipart/form-data; boundary=b\r\n"
+                b"Content-Length: 999\r\n\r\n"
                 b'--b\r\nContent-Disposition: form-data; name="file"\r\n\r\nhalf of a file'
             )
         for name in ["../lock", "..%2Flock", f"{files[0].id}.json", f"{files[0].id}%00"]:

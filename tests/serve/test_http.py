@@ -20,9 +20,10 @@ def statuses(answers):
 
 
 def test_the_key_guards_every_route_but_health(server):
-    routes = """POST /v1/chat/completions, POST /v1/completions, POST /v1/embeddings, GET /v1/models, GET /v1/models/toy,
-        POST /tokenize, POST /detokenize, GET /metrics, POST /v1/files, GET /v1/files, GET /v1/files/a, DELETE /v1/files/a,
-        GET /v1/files/a/content, POST /v1/batches, GET /v1/batches, GET /v1/batches/a, POST /v1/batches/a/cancel, GET /x"""
+    routes = """POST /v1/chat/completions, POST /v1/completions, POST /v1/embeddings, POST /tokenize, POST /detokenize,
+        GET /v1/models, GET /v1/models/toy, GET /metrics, GET /unknown,
+        POST /v1/files, GET /v1/files, GET /v1/files/a, DELETE /v1/files/a, GET /v1/files/a/content,
+        POST /v1/batches, GET /v1/batches, GET /v1/batches/a, POST /v1/batches/a/cancel"""
     for route in routes.split(","):
         for given in ["", "Bearer ", "Bearer secre", "Bearer secretsecret", "secret"]:
             status, body = server.request(*route.split(), headers={"Authorization": given})

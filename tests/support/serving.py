@@ -1,4 +1,4 @@
-"""Starts `millrace serve` on a free port of the loopback interface, and talks to it with and without OpenAI's client."""
+"""Starts `millrace serve` on a free loopback port, and talks to it with and without OpenAI's client."""
 
 import contextlib
 import http.client
