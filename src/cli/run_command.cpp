@@ -50,7 +50,15 @@ class JobProgressBar {
     if (price_per_hour_) note += ", cost " + format_cost(progress.job_seconds, *price_per_hour_);
     if (progress.failed_rows > 0) note += fmt::format(", {} failed", format_count(progress.failed_rows));
     bar_.set_note(std::move(note));
-    if (progress.share_done > 0) bar_.set_seconds_left(std::max(0.0, seconds / progress.share_done - seconds));
+    if (progress.usage.prompt_tokens > 0) {
+      // Rows end in waves, so the tokens of those that are still running count too.
+      const auto effort = [](const auto& counts) {
+        return 1 + counts.prompt_tokens - counts.cached_tokens + 2 * counts.output_tokens;
+      };
+      const double share =
+          progress.share_done * static_cast<double>(effort(stats)) / static_cast<double>(effort(progress.usage));
+      bar_.set_seconds_left(std::max(0.0, seconds / share - seconds));
+    }
     bar_.set_done(progress.finished_rows);
   }
 

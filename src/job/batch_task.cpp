@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 #include <utility>
 
 #include "base/json.h"
@@ -28,16 +30,11 @@ const Json& member_or_null(const Json& object, std::string_view key) {
   return found != object.end() ? *found : null;
 }
 
-// The texts and token ids within `value`, in order.
-void append_prompt_text(const Json& value, std::string& text) {
-  if (value.is_string()) {
-    text += value.get_ref<const std::string&>();
-  } else if (value.is_number_integer()) {
-    const auto token = value.get<Token>();
-    text.append(reinterpret_cast<const char*>(&token), sizeof(token));
-  } else if (value.is_structured()) {
-    for (const Json& item : value) append_prompt_text(item, text);
-  }
+// Nothing for any other JSON value.
+std::optional<double> spelled_number(std::string_view value) {
+  double number = 0;
+  const bool is_number = std::from_chars(value.data(), value.data() + value.size(), number).ec == std::errc();
+  return is_number && std::isfinite(number) ? std::optional(number) : std::nullopt;
 }
 
 struct BatchLine {
@@ -53,22 +50,26 @@ class BatchTask final : public JobTask {
     if (!rows.empty()) find_repeated_ids(rows.back() + 1);
   }
 
+  // The body is split, not parsed: parsing long prompts of token ids here would keep a fast device waiting.
   RowSketch sketch(RowNumber row) const override {
     const std::string text = input_.read_text(row);
-    const BatchLine line = parse_line(row, text);
-    const auto field = [&](std::string_view key) -> const Json& { return member_or_null(line.body, key); };
+    const std::string_view body_text = split_json_object(text).find("body");
+    const JsonMembers body = split_json_object(body_text);
+    if (!body.is_whole) return {};
+    const std::string envelope = std::string(text).replace(body_text.data() - text.data(), body_text.size(), "{}");
+    const Endpoint endpoint = parse_line(row, envelope).endpoint;
+
     RowSketch sketch;
-    for (const std::string_view key : {"model", "tools", "messages", "prompt", "input"}) {
-      append_prompt_text(field(key), sketch.text);
+    for (const std::string_view key : {"model", "tools", "messages", "prompt", "input"}) sketch.text += body.find(key);
+    const auto number = [&](std::string_view key) { return spelled_number(body.find(key)); };
+    if (endpoint != Endpoint::embeddings) {
+      const int usual = options_.max_tokens.value_or(endpoint == Endpoint::chat ? 1024 : 16);
+      const double limit = number("max_completion_tokens").value_or(number("max_tokens").value_or(usual));
+      sketch.max_tokens = static_cast<int>(std::clamp(limit, 0.0, 1e6));
     }
-    if (line.endpoint != Endpoint::embeddings) {
-      const Json& limit = field(line.body.contains("max_completion_tokens") ? "max_completion_tokens" : "max_tokens");
-      const int usual = options_.max_tokens.value_or(line.endpoint == Endpoint::chat ? 1024 : 16);
-      sketch.max_tokens = limit.is_number() ? static_cast<int>(std::clamp(limit.get<double>(), 0.0, 1e6)) : usual;
-    }
-    if (line.endpoint == Endpoint::embeddings || field("temperature") == 0 || !field("seed").is_null()) {
-      sketch.twin = digest_of(split_json_object(text).find("body"));
-      sketch.twin->low += static_cast<uint64_t>(line.endpoint);
+    if (endpoint == Endpoint::embeddings || number("temperature") == 0 || number("seed")) {
+      sketch.twin = digest_of(body_text);
+      sketch.twin->low += static_cast<uint64_t>(endpoint);
     }
     return sketch;
   }

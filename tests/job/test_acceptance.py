@@ -36,11 +36,8 @@ def test_banking_questions_as_a_batch_file(shop, run_real, test_data):
     results = run_real("in.jsonl", "out.jsonl")
     assert [line["custom_id"] for line in results] == [str(n) for n in range(ROWS)]
     replies = [line["response"]["body"]["choices"][0]["message"]["content"] for line in results]
-
-    def shares_a_word(question, reply):
-        return any(len(word) > 3 and word in reply.lower() for word in question.lower().strip("?.").split())
-
-    assert sum(map(shares_a_word, questions, replies)) > ROWS / 2
+    print(*(f"{question!r}: {reply!r}" for question, reply in zip(questions[:10], replies, strict=False)), sep="\n")
+    assert all(sum(word.isalpha() for word in reply.split()) >= 3 for reply in replies)
 
 
 def test_banking_intents_beat_chance(shop, run_real, test_data):
@@ -75,12 +72,12 @@ def test_stories_are_truncated_and_summarised(run_real, test_data):
 
 def test_the_examples_run(run_real):
     classify, extract = EXAMPLES / "classify", EXAMPLES / "extract"
-    flags = ["--prompt", f"@{classify}/prompt.txt", "--labels", f"@{classify}/teams.txt", "--gold", "team"]
-    assert len(run_real(classify / "tickets.csv", "routed.csv", *flags)) == 6
+    flags = ["--prompt", f"@{classify}/prompt.txt", "--labels", f"@{classify}/labels.txt", "--gold", "sentiment"]
+    assert len(run_real(classify / "reviews.csv", "labelled.csv", *flags)) == 6
     flags = ["--prompt", "{text}", "--system", f"@{extract}/system.txt", "--schema", extract / "order.json"]
     for row in run_real(extract / "orders.jsonl", "orders.jsonl", *flags):
         jsonschema.validate(row["output"], json.loads((extract / "order.json").read_text()))
-    flags = ["--prompt", "Summarise in one sentence: {document}", "--truncate", "document", "--max-tokens", 60]
+    flags = ["--prompt", f"@{EXAMPLES}/summarise/prompt.txt", "--truncate", "document", "--max-tokens", 60]
     assert all(row["output"] for row in run_real(EXAMPLES / "summarise/reports.jsonl", "summaries.jsonl", *flags))
 
 

@@ -8,7 +8,7 @@ import struct
 
 import jsonschema
 import pytest
-from jobs import request_line, user_turn
+from jobs import SMALL_CACHE, request_line, user_turn
 
 
 def answers(shop, bodies, *flags, **options):
@@ -130,7 +130,7 @@ def test_two_schemas_stay_apart_in_a_small_cache(shop):
         {"type": "array", "items": {"enum": [1, "x"]}, "minItems": 3, "maxItems": 5},
     ]
     bodies = [chat(str(row), response_format=held_to(schemas[row % 2]), max_tokens=200) for row in range(500)]
-    for row, body in enumerate(answers(shop, bodies, "--max-model-len", 256, "--max-num-seqs", 32)):
+    for row, body in enumerate(answers(shop, bodies, *SMALL_CACHE)):
         answer = json.loads(body["choices"][0]["message"]["content"])
         jsonschema.Draft202012Validator(schemas[row % 2]).validate(answer)
         assert row % 2 == 1 or list(answer) == ["why", "answer"]

@@ -9,7 +9,7 @@ import subprocess
 
 import jsonschema
 import pytest
-from jobs import request_line, user_turn
+from jobs import SMALL_CACHE, request_line, user_turn
 
 TICKETS = [("id", "text", "team"), (1, 'café, "twice"', "bill"), (2, "two\nlines", "Other"), (3, "{text}", "")]
 ASK = ["--prompt", "Q: {text}", "--max-tokens", 6]
@@ -150,7 +150,7 @@ def test_rows_with_one_document_run_together(shop):
     rows = [(document, question) for document in documents for question in range(4)]
     rng.shuffle(rows)
     shop.write_csv("in.csv", [("document", "question"), *rows, rows[0]])
-    shop.run("in.csv", "out.csv", "--prompt", "{document} {question}", "--max-tokens", 1)
+    shop.run("in.csv", "out.csv", "--prompt", "{document} {question}", "--max-tokens", 1, *SMALL_CACHE)
     assert shop.summary["duplicate_rows"] == 1
     assert shop.summary["cached_tokens"] >= 12 * 3 * 320
     assert [(row["document"], int(row["question"])) for row in shop.read("out.csv")] == [*rows, rows[0]]

@@ -6,6 +6,9 @@ import subprocess
 import time
 from pathlib import Path
 
+# Leaves the toy model a cache of about 1,300 tokens.
+SMALL_CACHE = ["--memory-limit", "1MiB", "--max-num-seqs", 32, "--max-num-batched-tokens", 64]
+
 
 def request_line(custom_id, **body):
     route = "chat/completions" if "messages" in body else "embeddings" if "input" in body else "completions"
