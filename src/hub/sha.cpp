@@ -127,14 +127,15 @@ __attribute__((target("sha,ssse3"))) void sha256_blocks_x86(ShaState& state, con
 
 Sha::Sha(Kind kind) : kind_(kind), state_(kind == Kind::sha1 ? kSha1Start : kSha256Start) {}
 
-void Sha::compress(const char* blocks, size_t count) {
+void Sha::compress(std::string_view blocks) {
+  const size_t count = blocks.size() / kBlockBytes;
 #if defined(__x86_64__)
   // Single blocks take the portable route, so every processor exercises it.
   static const bool accelerated = has_sha_extensions();
-  if (kind_ == Kind::sha256 && accelerated && count > 1) return sha256_blocks_x86(state_, blocks, count);
+  if (kind_ == Kind::sha256 && accelerated && count > 1) return sha256_blocks_x86(state_, &blocks.front(), count);
 #endif
   const auto block = kind_ == Kind::sha1 ? sha1_block : sha256_block;
-  for (size_t i = 0; i < count; ++i) block(state_, blocks + i * kBlockBytes);
+  for (size_t i = 0; i < count; ++i) block(state_, &blocks[i * kBlockBytes]);
 }
 
 void Sha::update(std::string_view bytes) {
@@ -144,11 +145,11 @@ void Sha::update(std::string_view bytes) {
     pending_ += bytes.substr(0, taken);
     bytes.remove_prefix(taken);
     if (pending_.size() < kBlockBytes) return;
-    compress(pending_.data(), 1);
+    compress(pending_);
   }
-  const size_t blocks = bytes.size() / kBlockBytes;
-  compress(bytes.data(), blocks);
-  pending_ = bytes.substr(blocks * kBlockBytes);
+  const size_t whole = bytes.size() - bytes.size() % kBlockBytes;
+  compress(bytes.substr(0, whole));
+  pending_ = bytes.substr(whole);
 }
 
 std::string Sha::finish() {

@@ -20,7 +20,7 @@ class Sha {
  private:
   static constexpr size_t kBlockBytes = 64;
 
-  void compress(const char* blocks, size_t count);
+  void compress(std::string_view blocks);
 
   Kind kind_;
   std::array<uint32_t, 8> state_{};

@@ -4,7 +4,8 @@
 #include <map>
 #include <utility>
 
-#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
 #include "base/progress.h"
 #include "base/thread_pool.h"
 #include "formats/checkpoint.h"
@@ -18,6 +19,14 @@ namespace {
 
 using LayerMatrices = std::map<std::string, Weight>;  // By module name.
 
+// Activation-aware quantisers move scales between a matrix and whatever feeds it, which a saved adapter cannot know.
+void warn_if_rescaled(const Checkpoint& checkpoint) {
+  if (checkpoint.quantization() != "awq" && !checkpoint.config().contains("millrace_calibration")) return;
+  log_warning(
+      "this checkpoint's matrices were rescaled when they were quantised. An adapter gives the right results "
+      "only if it was trained on this checkpoint, and not on the original model");
+}
+
 class Loader {
  public:
   Loader(const Checkpoint& checkpoint, const ModelSpec& spec, Backend& backend, const ModelOptions& options)
@@ -29,6 +38,7 @@ class Loader {
     for (const std::filesystem::path& folder : options.adapters) {
       adapters_.push_back(read_adapter(folder, spec, static_cast<int>(adapters_.size())));
     }
+    if (!adapters_.empty()) warn_if_rescaled(checkpoint);
     const DType dummy_dtype = backend.info().is_gpu ? backend.activation_dtype() : spec.checkpoint_dtype;
     source_ = options.dummy_weights ? dummy_source(spec, plan_.at_load ? "none" : plan_.name, dummy_dtype)
                                     : checkpoint_source(checkpoint, spec);

@@ -94,6 +94,12 @@ def test_an_adapter_that_changes_nothing(load, tmp_path):
     assert "would change nothing" in load()
 
 
+def test_an_adapter_on_rescaled_matrices_gets_a_warning(load, tmp_path):
+    assert "rescaled" not in load(code=0)
+    edit_config(tmp_path / "model", millrace_calibration={})
+    assert "rescaled" in load(code=0)
+
+
 def test_a_pickled_adapter(load, tmp_path):
     (tmp_path / "adapter" / "adapter_model.safetensors").rename(tmp_path / "adapter" / "adapter_model.bin")
     assert "is a pickle" in load()
