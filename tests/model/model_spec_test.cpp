@@ -63,6 +63,7 @@ TEST(ModelSpec, GroupsLayersByWindow) {
   EXPECT_EQ(spec.attention.windows, (std::vector{8, 0}));
   EXPECT_EQ(spec.cache_slabs, 2);
   std::vector<std::pair<int, int>> slots;
+  slots.reserve(spec.cache_slots.size());
   for (const CacheSlot& slot : spec.cache_slots) slots.emplace_back(slot.group, slot.slab);
   EXPECT_EQ(slots, (std::vector<std::pair<int, int>>{{0, 0}, {1, 0}, {0, 1}}));
 

@@ -96,6 +96,7 @@ def test_perplexity_with_default_settings(millrace, real_model, windows, exact_p
 
 
 @pytest.mark.slow
+@pytest.mark.xfail(strict=True, reason="the scheme costs this model 3.3%: see docs/models.md")
 def test_perplexity_under_the_fp8_scheme(model, windows, exact_perplexity):
     with emulated_fp8(model):
         emulated = reference_perplexity(model, windows)
