@@ -91,7 +91,7 @@ class Stepper {
     if (child != nullptr) out_.push_back(*child);
   }
 
-  void expect(char wanted, Frame top, Phase phase) {
+  void expect(uint8_t wanted, Frame top, Phase phase) {
     top.phase = phase;
     if (byte_ == wanted) emit(&top);
   }
@@ -110,7 +110,7 @@ class Stepper {
   }
 
   Outcome begin_shape(const Shape& shape, Frame& frame) const {
-    const auto opens_with = [&](char opener, Counts counts) {
+    const auto opens_with = [&](uint8_t opener, Counts counts) {
       frame.left = counts;
       return byte_ == opener ? Outcome::open : Outcome::refused;
     };

@@ -217,8 +217,9 @@ class RegexParser {
 
   char32_t parse_hex(size_t count) {
     uint32_t code = 0;
-    if (rest_.size() < count ||
-        std::from_chars(rest_.data(), rest_.data() + count, code, 16).ptr != rest_.data() + count) {
+    const std::string_view digits = rest_.substr(0, count);
+    const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), code, 16).ptr;
+    if (digits.size() < count || end != digits.data() + digits.size()) {
       fail("an escape needs {} hexadecimal digits", count);
     }
     rest_.remove_prefix(count);

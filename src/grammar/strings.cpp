@@ -104,7 +104,7 @@ class StringReader {
   // Four digits, and after a high surrogate "\u" and four more.
   bool read_escape(Partial partial, uint8_t byte) {
     const int index = partial.read++;
-    if (index == 4 || index == 5) return byte == (index == 4 ? '\\' : 'u') && enter(Phase::escape, partial);
+    if (index == 4 || index == 5) return (index == 4 ? byte == '\\' : byte == 'u') && enter(Phase::escape, partial);
     if (std::isxdigit(byte) == 0) return false;
     partial.bits = partial.bits << 4 | (byte <= '9' ? byte - '0' : (byte | 0x20) - 'a' + 10);
 

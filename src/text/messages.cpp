@@ -1,7 +1,5 @@
 #include "text/messages.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -12,8 +10,12 @@ namespace {
 
 constexpr std::string_view kParagraphBreak = "\n\n";
 
+std::string indexed(std::string name, size_t index, std::string_view rest = "") {
+  return std::move(name.append("[").append(std::to_string(index)).append("]").append(rest));
+}
+
 [[noreturn]] void refuse_field(size_t index, std::string_view field, std::string_view problem) {
-  const std::string path = fmt::format("messages[{}]{}", index, field);
+  const std::string path = indexed("messages", index, field);
   fail_request(path, "{} {}", path, problem);
 }
 
@@ -41,7 +43,7 @@ std::string read_content(const Json& content, size_t index) {
     const bool is_text = type != nullptr && (*type == "text" || *type == "refusal");
     const std::string* part = is_text ? string_member(content[i], type->c_str()) : nullptr;
     if (part == nullptr) {
-      refuse_field(index, fmt::format(".content[{}]", i),
+      refuse_field(index, indexed(".content", i),
                    R"(must be {"type": "text", "text": "..."}: these models read only text)");
     }
     text.append(i > 0 ? "\n" : "").append(*part);
@@ -55,12 +57,12 @@ Json read_tool_calls(Json calls, size_t index) {
   for (size_t i = 0; i < calls.size(); ++i) {
     Json& call = calls[i];
     if (!call.contains("function") || string_member(call["function"], "name") == nullptr) {
-      refuse_field(index, fmt::format(".tool_calls[{}].function", i), "must be an object with a name");
+      refuse_field(index, indexed(".tool_calls", i, ".function"), "must be an object with a name");
     }
     Json& arguments = call["function"]["arguments"];
     const std::string* text = arguments.get_ptr<const std::string*>();
     if (text == nullptr && !arguments.is_null()) continue;
-    const std::string path = fmt::format("messages[{}].tool_calls[{}].function.arguments", index, i);
+    const std::string path = indexed("messages", index, indexed(".tool_calls", i, ".function.arguments"));
     arguments = text == nullptr || text->empty() ? Json::object() : parse_json(*text, path, ErrorKind::invalid_request);
   }
   return calls;

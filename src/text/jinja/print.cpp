@@ -1,17 +1,25 @@
 #include "text/jinja/print.h"
 
-#include <fmt/format.h>
+#include <fmt/base.h>
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 
 #include "text/unicode.h"
 
 namespace millrace::jinja {
 namespace {
 
+template <typename... Numbers>
+std::string formatted(fmt::format_string<Numbers&...> format, Numbers... numbers) {
+  std::string text;
+  fmt::format_to(std::back_inserter(text), format, numbers...);
+  return text;
+}
+
 std::string float_text(double value) {
-  std::string text = fmt::format("{}", value);
+  std::string text = formatted("{}", value);
   if (text.find_first_not_of("-0123456789") == std::string::npos) text += ".0";
   return text;
 }
@@ -61,9 +69,9 @@ class Printer {
     }
     const auto number = static_cast<uint32_t>(code);
     if (json_ != nullptr ? code >= 0x20 && !json_->ascii_only : !is_unprintable(code)) return "";
-    if (json_ == nullptr && code < 0x100) return fmt::format("\\x{:02x}", number);
-    if (code < 0x10000) return fmt::format("\\u{:04x}", number);
-    return fmt::format("\\u{:04x}\\u{:04x}", 0xD800 + ((number - 0x10000) >> 10), 0xDC00 + (number & 0x3FF));
+    if (json_ == nullptr && code < 0x100) return formatted("\\x{:02x}", number);
+    if (code < 0x10000) return formatted("\\u{:04x}", number);
+    return formatted("\\u{:04x}\\u{:04x}", 0xD800 + ((number - 0x10000) >> 10), 0xDC00 + (number & 0x3FF));
   }
 
   void write_quoted(const MarkedText& marked) {

@@ -230,7 +230,7 @@ void check_model_options(const Json& model) {
   }
   for (const char* option : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const Json value = model.value(option, Json());
-    if (!value.is_null() && value != std::string() && value != 0)
+    if (value.is_string() ? !value.get_ref<const std::string&>().empty() : !value.is_null() && value != 0)
       fail("tokenizer.json: the option {} is not supported", option);
   }
 }
