@@ -26,15 +26,15 @@ namespace {
 
 constexpr double kSecondsBetweenTimeRecords = 5;
 
-// Refuses what can be refused without reading the input.
-const JobSpec& checked_against(const Journal& journal, const JobOutput& output, const JobSpec& spec) {
-  if (spec.overwrite) return spec;
+// Reading the input may take long, so what can be refused without it is refused first.
+JobSource open_source(const JobSpec& spec, const Journal& journal, const JobOutput& output) {
+  if (spec.overwrite) return JobSource(spec);
   if (!journal.defect().empty()) {
     fail("{} {}. Choose another output, or give --overwrite to start afresh.", journal_path_of(output.path()).string(),
          journal.defect());
   }
   if (!journal.job()) output.require_unclaimed(journal);
-  return spec;
+  return JobSource(spec);
 }
 
 }  // namespace
@@ -44,7 +44,7 @@ struct Job::State {
       : spec(std::move(given)),
         output(spec),
         journal(journal_path_of(output.path()), Journal::Access::write),
-        source(checked_against(journal, output, spec)) {
+        source(open_source(spec, journal, output)) {
     summary.read_seconds = clock.seconds();
     const std::string model = spec.model_digest.empty() ? digest_model(spec.engine) : spec.model_digest;
     const Json identity = job_identity(spec, source.input.digest(), model);

@@ -45,8 +45,8 @@ uint16_t urgency_of(const RowOutline& row) {
 // In tokens of prefill. Most answers end well short of a generous limit.
 float work_of(const RowOutline& row, size_t shared_steps) {
   constexpr int kUsualAnswerTokens = 256;
-  const size_t own_bytes = row.bytes - shared_steps * kPrefixStepBytes;
-  return static_cast<float>(16 + own_bytes / 4 + 2 * std::min(row.max_tokens, kUsualAnswerTokens));
+  const size_t own_tokens = (row.bytes - shared_steps * kPrefixStepBytes) / 4;
+  return static_cast<float>(16 + own_tokens + 2 * std::min(row.max_tokens, kUsualAnswerTokens));
 }
 
 // Fills in the plan's twins, and returns which of `rows` they are.

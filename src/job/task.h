@@ -61,6 +61,7 @@ class JobTask {
 // An input, the rows of it that the job covers, and the task. It checks all that can be checked without the model.
 struct JobSource {
   explicit JobSource(const JobSpec& spec);
+  JobSource(JobSource&&) = delete;  // The task refers to the input.
 
   Input input;
   std::vector<RowNumber> rows;
