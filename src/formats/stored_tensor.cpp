@@ -1,7 +1,6 @@
 #include "formats/stored_tensor.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -11,6 +10,15 @@
 #include "weights/array.h"
 
 namespace millrace {
+namespace {
+
+std::string shape_text(const Shape& shape) {
+  std::string text;
+  for (const int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
+  return printable(text);
+}
+
+}  // namespace
 
 int64_t StoredTensor::count() const { return checked_count(shape).value(); }
 
@@ -22,7 +30,8 @@ std::optional<DType> StoredTensor::float_type() const {
 }
 
 void StoredTensor::expect_shape(const Shape& wanted) const {
-  if (shape != wanted) reject("has the shape {}, but the model's config implies {}", shape, wanted);
+  if (shape == wanted) return;
+  reject("has the shape [{}], but the model's config implies [{}]", shape_text(shape), shape_text(wanted));
 }
 
 void StoredTensor::expect(std::string_view wanted_type, const Shape& wanted_shape) const {

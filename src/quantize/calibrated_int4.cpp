@@ -99,7 +99,8 @@ Floats weight_magnitudes(std::span<const SourceMatrix> matrices) {
 // inputs^a / weights^b, within a range that FP16 activations can bear. Were rounding noise proportional to a row's
 // mean square, a = b = 1/2 would be best; it follows each group's extremes, so a and b are searched for.
 Floats candidate_scales(const ColumnSizes& sizes, int64_t candidate) {
-  const float input_power = 0.1F * static_cast<float>((candidate + 1) / 2);
+  const int64_t tenths = (candidate + 1) / 2;
+  const float input_power = 0.1F * static_cast<float>(tenths);
   const float weight_power = candidate % 2 == 0 ? 0 : std::min(input_power, 1 - input_power);
   Floats scales(sizes.inputs.size());
   for (size_t col = 0; col < scales.size(); ++col) {

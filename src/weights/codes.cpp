@@ -1,6 +1,7 @@
 #include "weights/codes.h"
 
 #include <array>
+#include <bit>
 #include <cstring>
 
 #include "base/arithmetic.h"
@@ -17,11 +18,20 @@ struct EightCodes {
   static constexpr uint64_t kTwos = ((uint64_t{1} << 2 * Bits) - 1) * 0x0000000100000001ULL;
   static constexpr uint64_t kFours = (uint64_t{1} << 4 * Bits) - 1;
 
+  // Moving 3, 5 or 6 bytes stalls the processor, so whole words are moved while they stay within the stream.
+  static bool has_room(size_t index, size_t words) {
+    return !std::has_single_bit(unsigned{Bits}) && index + 3 <= words;
+  }
+
   static void unpack(const uint8_t* stream, uint8_t* codes, size_t words) {
     for (size_t i = 0; i < words; ++i) {
       uint64_t word = 0;
-      std::memcpy(&word, stream + i * Bits, Bits);
-      word = (word & kFours) | (word >> 4 * Bits) << 32;
+      if (has_room(i, words)) {
+        std::memcpy(&word, stream + i * Bits, 8);
+      } else {
+        std::memcpy(&word, stream + i * Bits, Bits);
+      }
+      word = (word & kFours) | (word >> 4 * Bits & kFours) << 32;
       word = (word & kTwos) | (word >> 2 * Bits & kTwos) << 16;
       word = (word & kOnes) | (word >> Bits & kOnes) << 8;
       std::memcpy(codes + i * 8, &word, 8);
@@ -35,7 +45,11 @@ struct EightCodes {
       word = (word & kOnes) | (word >> 8 & kOnes) << Bits;
       word = (word & kTwos) | (word >> 16 & kTwos) << 2 * Bits;
       word = (word & kFours) | (word >> 32) << 4 * Bits;
-      std::memcpy(stream + i * Bits, &word, Bits);
+      if (has_room(i, words)) {
+        std::memcpy(stream + i * Bits, &word, 8);
+      } else {
+        std::memcpy(stream + i * Bits, &word, Bits);
+      }
     }
   }
 };

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 #include <map>
 #include <optional>
 #include <string>
@@ -26,8 +25,8 @@ class GgufCursor {
 
   template <typename T>
   T number() {
-    T value;
-    std::memcpy(&value, take(sizeof(T)).data(), sizeof(T));
+    T value{};
+    take(sizeof(T)).copy(reinterpret_cast<char*>(&value), sizeof(T));
     return value;
   }
 
