@@ -39,6 +39,12 @@ struct MultiCurl {
 };
 #undef MILLRACE_CURL
 
+// Told what is ready, libcurl need not poll the socket again.
+int curl_events(uint32_t ready) {
+  return ((ready & (EPOLLIN | EPOLLHUP | EPOLLERR)) != 0 ? CURL_CSELECT_IN : 0) |
+         ((ready & EPOLLOUT) != 0 ? CURL_CSELECT_OUT : 0);
+}
+
 }  // namespace
 
 // libcurl's sockets are watched with epoll: its own loop visits every transfer on each wake, which at hundreds of
@@ -144,7 +150,7 @@ struct StreamClient::State {
       const int count = epoll_wait(poller, events.data(), events.size(), std::max<int>(pause.count(), 0));
       for (int i = 0; i < count; ++i) {
         const int descriptor = events[i].data.fd;
-        if (descriptor != bell) act(descriptor, 0);
+        if (descriptor != bell) act(descriptor, curl_events(events[i].events));
         if (descriptor == bell && !take_orders()) return;
       }
       const Clock::time_point now = Clock::now();
@@ -196,6 +202,8 @@ StreamClient::StreamClient(const std::string& api_key, double patience_seconds) 
   state.curl.multi_setopt(state.multi, CURLMOPT_SOCKETDATA, &state);
   state.curl.multi_setopt(state.multi, CURLMOPT_TIMERFUNCTION, &State::on_timer);
   state.curl.multi_setopt(state.multi, CURLMOPT_TIMERDATA, &state);
+  // By default idle connections are closed as the transfers get fewer, only to be opened again for the next wave.
+  state.curl.multi_setopt(state.multi, CURLMOPT_MAXCONNECTS, 65536L);
   epoll_event ring{.events = EPOLLIN, .data = {.fd = state.bell}};
   epoll_ctl(state.poller, EPOLL_CTL_ADD, state.bell, &ring);
   state.thread = std::thread(&State::loop, &state);

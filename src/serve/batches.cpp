@@ -117,7 +117,7 @@ Json BatchService::list(const Query& query) {
 
 Json BatchService::cancel(const std::string& id) {
   const std::lock_guard lock(mutex_);
-  const Json batch = records_.at(id);
+  Json batch = records_.at(id);
   const auto status = batch["status"].get<std::string>();
   if (status == "cancelling" || status == "cancelled") return batch;
   if (status != "validating" && status != "in_progress") {
@@ -221,7 +221,7 @@ void BatchService::conclude(const std::string& id, Job& job) {
 Json BatchService::publish(const std::string& id, const std::string& kind) {
   const std::filesystem::path result = work_folder(id) / (kind + ".jsonl");
   if (!std::filesystem::exists(result) || std::filesystem::is_empty(result)) return nullptr;
-  const std::string file_id =
+  std::string file_id =
       std::string(kFileIdPrefix) + digest_of(id + kind).hex().substr(0, id.size() - kBatchIdPrefix.size());
   link_or_copy(result, files_.path_for(file_id));
   files_.add(file_id, fmt::format("{}_{}.jsonl", id, kind), "batch_output");

@@ -1,8 +1,7 @@
 #include "serve/multipart.h"
 
-#include <strings.h>
-
 #include <algorithm>
+#include <cctype>
 #include <utility>
 
 #include "base/error.h"
@@ -13,7 +12,8 @@ namespace {
 constexpr size_t kMaxPartHeadBytes = 8 << 10;
 
 bool begins_in_any_case(std::string_view text, std::string_view start) {
-  return text.size() >= start.size() && strncasecmp(text.data(), start.data(), start.size()) == 0;
+  return std::ranges::equal(text.substr(0, start.size()), start,
+                            [](unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); });
 }
 
 // The parameter `name` of a header such as: form-data; name="file"; filename="a;b.jsonl"

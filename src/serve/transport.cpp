@@ -12,6 +12,7 @@
 #include <chrono>
 #include <csignal>
 #include <optional>
+#include <tuple>
 #include <unordered_set>
 #include <utility>
 #include <vector>
@@ -118,7 +119,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void close() {
     if (std::exchange(phase_, Phase::closed) == Phase::closed) return;
     error_code ignored;
-    static_cast<void>(socket_.close(ignored));
+    std::ignore = socket_.close(ignored);
     receiver_.reset();
     if (reply_) std::exchange(reply_, nullptr)->abandon();
     server_.connections.erase(shared_from_this());
@@ -223,7 +224,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     phase_ = Phase::lingering;
     read_deadline_ = Clock::now() + (keep_alive_ ? kTick : kLingerTime);
     error_code ignored;
-    static_cast<void>(socket_.shutdown(Socket::shutdown_send, ignored));
+    std::ignore = socket_.shutdown(Socket::shutdown_send, ignored);
     read();
   }
 
@@ -264,7 +265,7 @@ struct Transport::State {
     acceptor.async_accept([this](error_code error, Socket socket) {
       accepting = false;
       if (error || shared.draining) return;  // Most likely out of descriptors. The next tick tries again.
-      static_cast<void>(socket.set_option(Tcp::no_delay(true), error));
+      std::ignore = socket.set_option(Tcp::no_delay(true), error);
       const auto connection = std::make_shared<Connection>(shared, std::move(socket));
       shared.connections.insert(connection);
       if (std::cmp_greater(shared.connections.size(), shared.options.max_connections)) {
