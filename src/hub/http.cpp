@@ -1,7 +1,6 @@
 #include "hub/http.h"
 
 #include <curl/curl.h>
-#include <dlfcn.h>
 
 #include <array>
 #include <cctype>
@@ -10,51 +9,25 @@
 #include <memory>
 
 #include "base/error.h"
+#include "base/libcurl.h"
 
 namespace millrace {
 namespace {
 
 constexpr int kMaxRedirects = 10;
 
-class Curl {
- private:
-  // Declared first: the members below are looked up in it.
-  void* library_ = open_library();
-
-  static void* open_library() {
-    for (const char* name : {"libcurl.so.4", "libcurl-gnutls.so.4"}) {
-      if (void* library = dlopen(name, RTLD_NOW | RTLD_LOCAL)) return library;
-    }
-    fail(
-        "downloading needs libcurl, which is not installed. Install it (on Debian and Ubuntu: apt install libcurl4), "
-        "or give a local folder");
-  }
-
-  template <typename Function>
-  Function* find(const char* name) const {
-    void* symbol = dlsym(library_, name);
-    if (symbol == nullptr) fail("the installed libcurl lacks {}", name);
-    return reinterpret_cast<Function*>(symbol);
-  }
-
-  Curl() {
-    if (find<decltype(curl_global_init)>("curl_global_init")(CURL_GLOBAL_DEFAULT) != CURLE_OK) {
-      fail("libcurl could not start");
-    }
-  }
-
- public:
+struct Curl {
   static const Curl& instance() {
     static const Curl curl;
     return curl;
   }
 
-  decltype(&curl_easy_init) create = find<decltype(curl_easy_init)>("curl_easy_init");
-  decltype(&curl_easy_cleanup) destroy = find<decltype(curl_easy_cleanup)>("curl_easy_cleanup");
-  decltype(&curl_easy_setopt) set = find<decltype(curl_easy_setopt)>("curl_easy_setopt");
-  decltype(&curl_easy_getinfo) get = find<decltype(curl_easy_getinfo)>("curl_easy_getinfo");
-  decltype(&curl_easy_perform) perform = find<decltype(curl_easy_perform)>("curl_easy_perform");
-  decltype(&curl_easy_strerror) describe = find<decltype(curl_easy_strerror)>("curl_easy_strerror");
+  decltype(&curl_easy_init) create = find_in_libcurl<decltype(curl_easy_init)>("curl_easy_init");
+  decltype(&curl_easy_cleanup) destroy = find_in_libcurl<decltype(curl_easy_cleanup)>("curl_easy_cleanup");
+  decltype(&curl_easy_setopt) set = find_in_libcurl<decltype(curl_easy_setopt)>("curl_easy_setopt");
+  decltype(&curl_easy_getinfo) get = find_in_libcurl<decltype(curl_easy_getinfo)>("curl_easy_getinfo");
+  decltype(&curl_easy_perform) perform = find_in_libcurl<decltype(curl_easy_perform)>("curl_easy_perform");
+  decltype(&curl_easy_strerror) describe = find_in_libcurl<decltype(curl_easy_strerror)>("curl_easy_strerror");
 };
 
 // With its slash, so that one origin is never a prefix of another.
