@@ -20,6 +20,7 @@
 namespace millrace {
 namespace {
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is the name that is declared.
 #define MILLRACE_CURL(name) decltype(&curl_##name) name = find_in_libcurl<decltype(curl_##name)>("curl_" #name)
 struct MultiCurl {
   MILLRACE_CURL(easy_init);
