@@ -18,7 +18,6 @@
 #include "base/libcurl.h"
 
 namespace millrace {
-namespace {
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is the name that is declared.
 #define MILLRACE_CURL(name) decltype(&curl_##name) name = find_in_libcurl<decltype(curl_##name)>("curl_" #name)
@@ -39,6 +38,8 @@ struct MultiCurl {
   MILLRACE_CURL(slist_free_all);
 };
 #undef MILLRACE_CURL
+
+namespace {
 
 // Told what is ready, libcurl need not poll the socket again.
 int curl_events(uint32_t ready) {

@@ -11,6 +11,7 @@
 #define MILLRACE_HOPPER 1
 #else
 #define MILLRACE_HOPPER 0
+#pragma nv_diag_suppress 177  // Their constants go unused.
 #endif
 
 namespace millrace::cuda {
