@@ -10,6 +10,7 @@ RESTS_ON: dict[str, list[str]] = {
     "base": [],
     "weights": ["base"],
     "hub": ["base"],
+    "catalogue": ["base"],
     "scheduler": ["base"],
     "text": ["base"],
     "grammar": ["text"],
@@ -19,10 +20,11 @@ RESTS_ON: dict[str, list[str]] = {
     "engine": ["model", "scheduler", "grammar", "hub"],
     "openai": ["engine"],
     "job": ["openai"],
-    "bench": ["openai"],
+    "bench": ["openai", "catalogue"],
     "quantize": ["openai"],
     "serve": ["job"],
-    "cli": ["job", "bench", "quantize", "serve"],
+    "plan": ["engine", "catalogue"],
+    "cli": ["job", "plan", "bench", "quantize", "serve"],
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
 CUDA_HEADER = re.compile(r"(cuda|cublas|cudnn|nvml)\w*\.h$|(cuda|cub|cute|cutlass|thrust)/|.*\.cuh$")
