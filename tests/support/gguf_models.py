@@ -54,9 +54,14 @@ def llama_cpp(program, *arguments):
 
 
 def llama_cpp_perplexity(path, text_file, window, windows, threads=1):
-    flags = ["-c", window, "-b", window, "--chunks", windows, "-t", threads, "--no-warmup", "--no-escape"]
-    process = llama_cpp("llama-perplexity", "-m", path, "-f", text_file, *flags)
-    return float(re.search(r"Final estimate: PPL = ([\d.]+)", process.stdout + process.stderr)[1])
+    # On a busy machine the program exits before its logging thread has printed the last lines. So it scores one window
+    # more than is wanted, whose running figure is not needed, and is run again if even that was not enough.
+    flags = ["-c", window, "-b", window, "--chunks", windows + 1, "-t", threads, "--no-warmup", "--no-escape"]
+    for _ in range(5):
+        output = llama_cpp("llama-perplexity", "-m", path, "-f", text_file, *flags).stdout
+        if found := re.search(rf"\[{windows}\]([\d.]+),", output):
+            return float(found[1])
+    raise AssertionError(f"llama-perplexity printed no figure for window {windows}: {output}")
 
 
 def _architecture(config):
