@@ -37,6 +37,21 @@ std::optional<double> spelled_number(std::string_view value) {
   return is_number && std::isfinite(number) ? std::optional(number) : std::nullopt;
 }
 
+// Rows with equal bodies share their error, so a fault in the body is placed from the body's start, not the line's.
+Json parse_line_json(std::string_view text) {
+  try {
+    try {
+      return parse_json(text, "the line");
+    } catch (const Error&) {
+      const std::string_view body = split_json_object(text).find("body");
+      if (body.starts_with('{')) parse_json(body, "the line's body");
+      throw;
+    }
+  } catch (const Error& error) {
+    refuse_line("invalid_json_line", "", error.what());
+  }
+}
+
 struct BatchLine {
   Endpoint endpoint;
   Json body;
@@ -160,12 +175,7 @@ class BatchTask final : public JobTask {
   }
 
   BatchLine parse_line(RowNumber row, std::string_view text) const {
-    Json line;
-    try {
-      line = parse_json(text, "the line");
-    } catch (const Error& error) {
-      refuse_line("invalid_json_line", "", error.what());
-    }
+    Json line = parse_line_json(text);
     if (!line.is_object()) refuse_line("invalid_batch_line", "", "the line is not a JSON object");
     if (!member_or_null(line, "custom_id").is_string()) {
       refuse_line("invalid_batch_line", "custom_id", "'custom_id' is required and must be a string");

@@ -1,10 +1,8 @@
 // The engine as a whole: requests do not affect each other, and it starts, refuses and fails as it should.
 #include <chrono>
 #include <cmath>
-#include <ctime>
 #include <functional>
 #include <future>
-#include <iostream>
 #include <numeric>
 #include <random>
 
@@ -225,34 +223,6 @@ TEST(Sizing, FollowsTheMemoryAndItsLimits) {
   EXPECT_EQ(choose_steps({}, {}, true, 4 * kGib).step_tokens, 2048);
   EXPECT_EQ(choose_steps({.workload = Workload::interactive}, {}, true, 57 * kGib).step_tokens, 1024);
   EXPECT_EQ(choose_steps({.max_num_seqs = 1000}, {}, false, kGib).step_tokens, 1000);
-}
-
-// A measurement and no test: give --gtest_also_run_disabled_tests. The device does nothing, so all time is the host's.
-TEST(Engine, DISABLED_HostTime) {
-  TinyEngine tiny({.is_gpu = true,
-                   .pages = 200'000,
-                   .step_tokens = 8192,
-                   .computes = false,
-                   .context = 2000,
-                   .options = {.max_num_seqs = 2000}});
-  std::vector<Request> requests(10'000, generation(std::string(128, 'x'), 400));
-  for (int i = 0; i < 10'000; ++i) {
-    requests[i].prompt[0] = i % 100;
-    requests[i].prompt[1] = i / 100;
-  }
-  const std::clock_t start = std::clock();
-  std::atomic<int> open = 10'000;
-  std::promise<void> done;
-  for (Request& request : requests) {
-    tiny.engine->submit(std::move(request), [&](const Event&) {
-      if (--open == 0) done.set_value();
-    });
-  }
-  const std::clock_t submitted = std::clock();
-  done.get_future().wait();
-  const double ms = 1000.0 / CLOCKS_PER_SEC;
-  std::cout << "CPU time of both threads: " << ms * (submitted - start) << " ms to submit 10,000 requests, "
-            << ms * (std::clock() - submitted) / tiny.engine->stats().steps << " ms a step\n";
 }
 
 }  // namespace

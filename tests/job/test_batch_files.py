@@ -211,3 +211,13 @@ def test_only_rows_that_must_agree_are_computed_once(shop):
     assert len({body["id"] for body in bodies}) == 6
     assert bodies[0]["choices"] == bodies[2]["choices"]
     assert len({tuple(body["choices"][0]["token_ids"]) for body in bodies[3:]}) == 3
+
+
+def test_a_fault_in_equal_bodies_is_placed_rightly_for_each(shop):
+    body = '{"prompt": "a", "temperature": 0, "n": tru}'
+    lines = [f'{{"custom_id": "{name}", "url": "/v1/completions", "body": {body}}}' for name in ("a", "a" * 50)]
+    (shop / "in.jsonl").write_text("\n".join(lines))
+    shop.run("in.jsonl", "out.jsonl", "--errors", "bad.jsonl", code=3)
+    assert [line["error"]["message"] for line in shop.read("bad.jsonl")] == [
+        f"line {number}: the line's body is not valid JSON: invalid literal at byte {len(body)}" for number in (1, 2)
+    ]
