@@ -5,8 +5,11 @@
 #include <utility>
 
 #include "base/json.h"
-#include "bench/energy.h"
+#include "bench/gpu_meter.h"
 #include "engine/engine.h"
+#include "formats/checkpoint.h"
+#include "hub/hub.h"
+#include "model/model_spec.h"
 #include "text/text_model.h"
 
 namespace millrace {
@@ -27,15 +30,20 @@ class EngineTarget : public Target {
              .max_num_batched_tokens = engine.max_num_batched_tokens,
              .weight_bytes = engine.weight_bytes,
              .cache_bytes = engine.cache_bytes,
+             .cache_tokens = engine.cache_tokens,
              .load_seconds = engine.load_seconds};
-    if (engine.is_gpu) energy_.emplace(options.device.starts_with("cuda:") ? std::stoi(options.device.substr(5)) : 0);
+    if (!engine.is_gpu) return;
+    meter_.emplace(options.device.starts_with("cuda:") ? std::stoi(options.device.substr(5)) : 0);
+    const auto checkpoint = open_checkpoint(resolve_model(options.model, {options.revision, !options.dummy_weights}));
+    info_.roofline = roofline_of(read_model_spec(*checkpoint), engine);
   }
 
   const TargetInfo& info() const override { return info_; }
 
   TargetCounters counters() const override {
     const EngineStats stats = engine_.stats();
-    return {stats.steps, stats.preemptions, stats.peak_memory_bytes, energy_ ? energy_->joules() : std::nullopt};
+    return {stats.steps, stats.preemptions, stats.peak_memory_bytes, meter_ ? meter_->joules() : std::nullopt,
+            meter_ ? meter_->busy_seconds() : std::nullopt};
   }
 
   void send(BenchPrompt prompt, Trace& trace, std::function<void()> done) override {
@@ -92,7 +100,7 @@ class EngineTarget : public Target {
   std::mutex mutex_;
   std::unordered_map<const Trace*, RequestId> in_flight_;
   TargetInfo info_;
-  std::optional<EnergyMeter> energy_;
+  std::optional<GpuMeter> meter_;
   Engine engine_;  // Last, so that it stops calling `record` before the rest goes.
 };
 

@@ -13,11 +13,15 @@ struct Load {
   int concurrency = 0;      // The most requests in flight. 0: no bound.
   double request_rate = 0;  // Poisson arrivals a second. 0: each request goes as soon as `concurrency` lets it.
   double duration = 0;      // Seconds after which nothing more is sent. 0: no bound.
+  std::string name;         // Of a built-in workload.
 };
 
 // Reads "[SHARED+]IN/OUT[xPROMPTS][@CONCURRENCY]", as in "128/128x4096" or "1024+64/1x2000@256", where IN counts
-// the tokens after the shared ones. What it leaves out stays as in `load`. Throws a usage error.
+// the tokens after the shared ones. What it leaves out stays as in `load`. A built-in workload's name may stand for the
+// lengths, as in "extractionx500". Throws a usage error.
 Load parse_workload(const std::string& text, Load load);
+
+bool is_built_in_workload(const std::string& name);
 
 // Throws a usage error for settings that contradict each other.
 void check_load(const Load& load);

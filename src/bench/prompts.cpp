@@ -32,7 +32,7 @@ Json batch_line_body(std::string_view line, const std::string& where) {
   fail("{}: expected a `body` with `messages` or a text `prompt`", where);
 }
 
-// Glaive's conversations list their functions in a string of JSON.
+// In ShareGPT's layout, Glaive's conversations list their functions in a string of JSON.
 Json conversation_tools(const Json& conversation, const std::string& where) {
   Json tools = Json::array();
   const Json* text = member_of_type(conversation, "tools", Json::value_t::string);
@@ -43,10 +43,35 @@ Json conversation_tools(const Json& conversation, const std::string& where) {
   return tools;
 }
 
+// Glaive's own layout has a `system` string, which lists the functions, and one `chat` string in which the speakers
+// are named. This gives its turns before any function call, in ShareGPT's layout.
+Json glaive_turns(const Json& conversation, std::string_view chat) {
+  Json turns = Json::array();
+  const auto add = [&turns](const char* speaker, std::string_view text) {
+    text = text.substr(0, text.find("<|endoftext|>"));
+    text = text.substr(0, text.find_last_not_of(" \r\n") + 1);
+    turns.push_back({{"from", speaker}, {"value", text}});
+  };
+  if (const Json* system = member_of_type(conversation, "system", Json::value_t::string)) {
+    const std::string_view text = system->get_ref<const std::string&>();
+    add("system", text.substr(text.starts_with("SYSTEM: ") ? 8 : 0));
+  }
+  chat = chat.substr(0, chat.find("<functioncall>"));
+  size_t at = chat.find("USER: ");
+  for (bool user = true; at != std::string_view::npos; user = !user) {
+    chat.remove_prefix(chat.find(' ', at) + 1);
+    at = chat.find(user ? "\nASSISTANT: " : "\nUSER: ");
+    add(user ? "user" : "assistant", chat.substr(0, at));
+  }
+  return turns;
+}
+
 // The turns up to the last question that comes before any function call. Null if there is no question.
 Json conversation_body(const Json& conversation, const std::string& where) {
-  const Json* turns = member_of_type(conversation, "conversations", Json::value_t::array);
-  if (turns == nullptr) fail("{}: expected a `conversations` array", where);
+  const Json* chat = member_of_type(conversation, "chat", Json::value_t::string);
+  const Json spoken = chat != nullptr ? glaive_turns(conversation, chat->get_ref<const std::string&>()) : Json();
+  const Json* turns = chat != nullptr ? &spoken : member_of_type(conversation, "conversations", Json::value_t::array);
+  if (turns == nullptr) fail("{}: expected a `conversations` array or a `chat` string", where);
   Json messages = Json::array();
   for (const Json& turn : *turns) {
     const Json* from = member_of_type(turn, "from", Json::value_t::string);

@@ -17,7 +17,7 @@ using PromptSource = std::function<BenchPrompt()>;
 // Random tokens of exactly the load's lengths. Sources with different keys have nothing in common.
 PromptSource random_prompts(const Load& load, const TargetInfo& target, uint64_t key);
 
-// The requests of an OpenAI batch file, or the conversations of a ShareGPT file up to their last question.
+// The requests of an OpenAI batch file, or the conversations of a ShareGPT or Glaive file up to their last question.
 class Dataset {
  public:
   explicit Dataset(const std::filesystem::path& path);

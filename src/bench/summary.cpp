@@ -113,8 +113,9 @@ Json summarize(const Measurement& measurement, std::optional<double> price_per_h
   const double seconds = any ? milliseconds_of(end - measurement.start) / 1000 : 0;
   const auto output = static_cast<double>(tally.output_tokens);
   const auto per_second = [seconds](int64_t count) { return ratio(static_cast<double>(count), seconds); };
-  // The card's counter moves too seldom for a shorter run.
+  // The card's counters move too seldom for a shorter run.
   const double joules = seconds >= 1 ? growth(measurement.before.joules, measurement.after.joules).value_or(0) : 0;
+  const std::optional<double> busy = growth(measurement.before.busy_seconds, measurement.after.busy_seconds);
   const double tpot_sum = std::accumulate(tally.tpot.begin(), tally.tpot.end(), 0.0);
 
   Json cell;
@@ -138,6 +139,7 @@ Json summarize(const Measurement& measurement, std::optional<double> price_per_h
   cell["steps"] = or_null(growth(measurement.before.steps, measurement.after.steps));
   cell["preemptions"] = or_null(growth(measurement.before.preemptions, measurement.after.preemptions));
   cell["peak_memory_bytes"] = or_null(measurement.after.peak_memory_bytes);
+  cell["gpu_utilization"] = busy && seconds >= 2 ? Json(std::min(*busy / seconds, 1.0)) : Json();
   cell["watts"] = joules > 0 ? ratio(joules, seconds) : Json();
   cell["tokens_per_joule"] = ratio(output, joules);
   cell["cost_per_million_output_tokens"] = price_per_hour ? ratio(*price_per_hour * seconds / 0.0036, output) : Json();

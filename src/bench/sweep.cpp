@@ -12,6 +12,7 @@
 #include "bench/driver.h"
 #include "bench/prompts.h"
 #include "bench/result_file.h"
+#include "bench/suite.h"
 #include "bench/table.h"
 
 namespace millrace {
@@ -23,7 +24,8 @@ Json unless_unset(const T& value) {
 }
 
 Json load_fields(const Load& load, bool random_prompts) {
-  return {{"input_len", random_prompts ? Json(load.input_len) : Json()},
+  return {{"workload", unless_unset(load.name)},
+          {"input_len", random_prompts ? Json(load.input_len) : Json()},
           {"output_len", load.output_len},
           {"shared_prefix_len", load.shared_prefix_len},
           {"num_prompts", unless_unset(load.num_prompts)},
@@ -57,15 +59,17 @@ Json sweep_settings(const Sweep& sweep) {
   const auto given = [](const std::optional<double>& value) { return value ? Json(*value) : Json(); };
   Json settings = {
       {"url", unless_unset(sweep.url)},
+      {"suite", unless_unset(sweep.suite)},
       {"dataset", sweep.dataset.empty() ? "random" : sweep.dataset.string()},
       {"warmup", given(sweep.warmup_seconds)},
       {"price_per_hour", given(sweep.price_per_hour)},
       {"goodput_ms",
        {{"ttft", given(sweep.limits.ttft)}, {"tpot", given(sweep.limits.tpot)}, {"e2e", given(sweep.limits.e2e)}}}};
-  for (const EngineOptions& options : sweep.engines) {
+  for (const Stage& stage : sweep.stages) {
+    const EngineOptions& options = stage.engine;
     settings["models"].push_back(sweep.url.empty() ? engine_settings(options) : Json{{"model", options.model}});
   }
-  for (const Load& load : sweep.loads) settings["loads"].push_back(load_fields(load, sweep.dataset.empty()));
+  for (const Load& load : sweep.stages[0].loads) settings["loads"].push_back(load_fields(load, sweep.dataset.empty()));
   return settings;
 }
 
@@ -80,6 +84,7 @@ Json target_fields(const EngineOptions& options, const TargetInfo& info) {
           {"max_num_batched_tokens", unless_unset(info.max_num_batched_tokens)},
           {"weight_bytes", unless_unset(info.weight_bytes)},
           {"cache_bytes", unless_unset(info.cache_bytes)},
+          {"cache_tokens", unless_unset(info.cache_tokens)},
           {"load_seconds", unless_unset(info.load_seconds)}};
 }
 
@@ -90,13 +95,15 @@ int default_prompt_count(const Load& load, const TargetInfo& info) {
   return info.max_num_seqs > 0 ? 2 * info.max_num_seqs : 256;
 }
 
-// Enough to touch the weights, open connections and record the usual graphs, at a small part of a cell's cost.
-Load brief_warmup(Load load, const TargetInfo& info) {
-  const int token_budget = info.is_cpu ? 32 : 16384;
-  load.input_len = std::min(load.input_len, token_budget);
-  load.output_len = std::min(load.output_len, 4);
-  load.num_prompts = std::min(token_budget / load.input_len, load.concurrency > 0 ? load.concurrency : 1024);
-  return {.input_len = load.input_len, .output_len = load.output_len, .num_prompts = load.num_prompts};
+// As many requests at once as the cell will have, but short ones. That touches the weights, opens the connections and
+// records the cell's graph, at a small part of its cost.
+Load brief_warmup(const Load& load, const TargetInfo& info) {
+  const int token_budget = info.is_cpu ? 32 : 4096;
+  const int expected = load.concurrency > 0 ? load.concurrency : load.request_rate > 0 ? 8 : load.num_prompts;
+  const int requests = std::min(expected, info.is_cpu ? 8 : 1024);
+  return {.input_len = std::min(load.input_len, token_budget / requests),
+          .output_len = std::min(load.output_len, 4),
+          .num_prompts = requests};
 }
 
 Load timed_warmup(Load load, double seconds) {
@@ -113,10 +120,10 @@ class SweepRunner {
   }
 
   SweepOutcome run() {
-    for (const EngineOptions& options : sweep_.engines) {
-      for (size_t i = 0; i < sweep_.loads.size(); ++i, ++cell_) {
-        if (cell_ == results_.cells().size()) results_.add(measure(options, sweep_.loads[i]));
-        show(results_.cells()[cell_], i == 0);
+    for (const Stage& stage : sweep_.stages) {
+      for (size_t i = 0; i < stage.loads.size(); ++i, ++cell_) {
+        if (cell_ == results_.cells().size()) results_.add(measure(stage, stage.loads[i]));
+        show(results_.cells()[cell_], stage, i == 0);
       }
       target_.reset();  // The next model needs its memory.
       open_error_.clear();
@@ -126,30 +133,37 @@ class SweepRunner {
   }
 
  private:
-  void open(const EngineOptions& options) {
+  void open(const Stage& stage) {
     try {
-      target_ = sweep_.open(options);
+      target_ = sweep_.open(stage.engine);
       if (dataset_ && sweep_.url.empty()) dataset_->rewind();  // A new engine has an empty cache.
     } catch (const Error& error) {
-      if (error.kind() == ErrorKind::usage || sweep_.engines.size() == 1) throw;
+      if ((error.kind() == ErrorKind::usage && !stage.optional) || sweep_.stages.size() == 1) throw;
       open_error_ = error.what();
     }
   }
 
-  Json measure(const EngineOptions& options, Load load) {
-    if (!target_ && open_error_.empty()) open(options);
+  Json measure(const Stage& stage, Load load) {
+    if (!target_ && open_error_.empty()) open(stage);
     const TargetInfo info = target_ ? target_->info() : TargetInfo{};
     if (load.num_prompts == 0 && load.duration == 0) load.num_prompts = default_prompt_count(load, info);
 
     std::string obstacle = open_error_;
+    if (info.is_cpu && !sweep_.suite.empty()) {
+      const std::optional<Load> smaller = sized_for_cpu(load);
+      load = smaller.value_or(load);
+      if (!smaller) obstacle = "left out: too large for a suite on a CPU";
+    }
     if (!dataset_ && info.max_model_len > 0 && load.input_len + load.output_len > info.max_model_len) {
       obstacle = fmt::format("does not fit: {} + {} tokens, where the engine takes {}", load.input_len, load.output_len,
                              info.max_model_len);
     }
-    Json cell = target_fields(options, info);
+    Json cell = target_fields(stage.engine, info);
     cell.update(load_fields(load, !dataset_));
     cell.update(
         summarize(obstacle.empty() ? warm_and_drive(load) : Measurement{}, sweep_.price_per_hour, sweep_.limits));
+    Json limits = physical_limits(info.roofline, cell);
+    cell["limits"] = std::move(limits);
     if (!obstacle.empty()) cell["error"] = obstacle;
     return cell;
   }
@@ -167,11 +181,13 @@ class SweepRunner {
     return drive(*target_, load, prompts, random_bits(cell_key, 3));
   }
 
-  void show(const Json& cell, bool first_of_model) {
+  void show(const Json& cell, const Stage& stage, bool first_of_model) {
     std::fputs(((first_of_model ? table_heading(cell) : "") + table_row(cell)).c_str(), stdout);
     std::fflush(stdout);
     outcome_.measured_cells += cell["seconds"].is_null() ? 0 : 1;
-    outcome_.faulty_cells += cell["error"].is_null() ? 0 : 1;
+    const bool loaded = !cell["load_seconds"].is_null();
+    const bool passed_over = !sweep_.suite.empty() && cell["requests"] == 0 && (loaded || stage.optional);
+    outcome_.faulty_cells += cell["error"].is_null() || passed_over ? 0 : 1;
   }
 
   const Sweep& sweep_;

@@ -42,7 +42,9 @@ std::string workload_label(const Json& cell) {
   const auto shared = cell["shared_prefix_len"].get<int>();
   std::string label = shared > 0 ? fmt::format("{}+", shared) : "";
   label += cell["input_len"].is_null() ? "file" : std::to_string(cell["input_len"].get<int>() - shared);
-  label += fmt::format("/{}x{}", cell["output_len"].get<int>(), cell["requests"].get<int64_t>());
+  label += fmt::format("/{}", cell["output_len"].get<int>());
+  if (cell.value("workload", Json()).is_string()) label = cell["workload"].get<std::string>();
+  label += fmt::format("x{}", cell["requests"].get<int64_t>());
   if (!cell["concurrency"].is_null()) label += fmt::format("@{}", cell["concurrency"].get<int>());
   if (!cell["request_rate"].is_null()) label += fmt::format(" {:g}/s", cell["request_rate"].get<double>());
   return label;
@@ -58,6 +60,9 @@ std::string row_remarks(const Json& cell) {
   };
   if (cell["peak_memory_bytes"] > 0) remarks += "  " + format_bytes(cell["peak_memory_bytes"].get<uint64_t>());
   figure("goodput_per_s", "good req/s");
+  if (const Json busy = cell.value("gpu_utilization", Json()); busy.is_number()) {
+    remarks += fmt::format("  {:.0f}% busy", 100 * busy.get<double>());
+  }
   figure("watts", "W");
   figure("tokens_per_joule", "tok/J");
   figure("cost_per_million_output_tokens", "per M out");
@@ -66,6 +71,18 @@ std::string row_remarks(const Json& cell) {
   count("failed", "FAILED");
   if (!cell["error"].is_null()) remarks += "\n    " + cell["error"].get<std::string>();
   return remarks;
+}
+
+// The card's physical limits, each under the figure that it bounds.
+std::string limits_row(const Json& limits) {
+  if (!limits.is_object()) return "";
+  std::string text = fmt::format("{:22}", "  the card's limit");
+  for (const TableColumn& column : kTableColumns) {
+    const bool bounded = !limits.value(column.field, Json()).is_null() &&
+                         (column.statistic == nullptr || column.statistic == std::string_view("p50"));
+    text += fmt::format("{:>10}", bounded ? table_figure(limits[column.field]) : "");
+  }
+  return text.substr(0, text.find_last_not_of(' ') + 1) + "\n";
 }
 
 }  // namespace
@@ -93,7 +110,7 @@ std::string table_row(const Json& cell) {
     text += fmt::format(
         "{:>10}", (doubtful ? "~" : "") + table_figure(column.statistic != nullptr ? field[column.statistic] : field));
   }
-  return text + row_remarks(cell) + "\n";
+  return text + row_remarks(cell) + "\n" + limits_row(cell.value("limits", Json()));
 }
 
 }  // namespace millrace

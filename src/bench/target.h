@@ -10,6 +10,7 @@
 
 #include "base/dtype.h"
 #include "base/json_fwd.h"
+#include "bench/limits.h"
 
 namespace millrace {
 
@@ -51,7 +52,9 @@ struct TargetInfo {
   int max_num_batched_tokens = 0;
   uint64_t weight_bytes = 0;
   uint64_t cache_bytes = 0;
+  int64_t cache_tokens = 0;
   double load_seconds = 0;
+  Roofline roofline;
 };
 
 // Running totals, and the peak so far.
@@ -60,6 +63,7 @@ struct TargetCounters {
   std::optional<int64_t> preemptions;
   std::optional<uint64_t> peak_memory_bytes;
   std::optional<double> joules;
+  std::optional<double> busy_seconds;
 };
 
 class Target {

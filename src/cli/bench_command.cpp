@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "bench/engine_target.h"
+#include "bench/suite.h"
 #include "bench/sweep.h"
 #include "bench/url_target.h"
 #include "cli/command.h"
@@ -40,6 +41,7 @@ class BenchCommand : public Command {
  public:
   void declare(Flags& flags) override {
     flags_ = &flags;
+    flags.add("--suite NAME", sweep_.suite, "A ready-made sweep, in place of the load flags").one_of({"quick", "full"});
     declare_load(flags);
     declare_server(flags);
     flags.group("Results");
@@ -61,11 +63,14 @@ class BenchCommand : public Command {
   ExitCode run() override {
     if (sweep_.resume && sweep_.json.empty()) fail_usage("--resume needs --json FILE");
     if (sweep_.dataset == "random") sweep_.dataset.clear();
-    sweep_.loads = loads();
+    if (is_built_in_workload(sweep_.dataset.string()) && workloads_.empty()) {
+      workloads_ = {std::exchange(sweep_.dataset, {}).string()};
+    }
+    const std::vector<Load> listed = loads();
     if (warmup_ >= 0) sweep_.warmup_seconds = warmup_;
     sweep_.seed = engines_.common.seed;
     flags_->given("--url") ? aim_at_server() : aim_at_engines();
-    sweep_.engines = engines_.combinations();
+    sweep_.stages = stages(listed);
 
     const SweepOutcome outcome = run_sweep(sweep_);
     if (outcome.measured_cells == 0) fail("nothing could be measured: the table gives the reasons");
@@ -77,7 +82,7 @@ class BenchCommand : public Command {
     const auto add_counts = [&flags](const char* spec, std::vector<int>& counts, int least, const char* help) {
       flags.add(spec, counts, help).comma_separated().between(least, 1 << 24);
     };
-    flags.group("Load (every combination of the lists is measured)");
+    flags.group(kLoadGroup);
     add_counts("--input-len N", input_lens_, 1, "Tokens in a prompt, the shared prefix included. Default: 128");
     add_counts("--output-len N", output_lens_, 1, "Tokens in an answer. Default: 128");
     add_counts("--shared-prefix-len N", shared_lens_, 0, "Tokens with which all of a cell's prompts begin");
@@ -86,9 +91,11 @@ class BenchCommand : public Command {
     flags.add("--request-rate X", rates_, "Poisson arrivals a second").comma_separated().between(0.001, 1e6);
     flags
         .add("--workload SHAPE", workloads_,
-             "Whole cells in place of the length lists: [SHARED+]IN/OUT[xPROMPTS][@CONCURRENCY]")
+             "Whole cells in place of the length lists: [SHARED+]IN/OUT[xPROMPTS][@CONCURRENCY]. "
+             "classification, extraction and summarisation name built-in lengths")
         .comma_separated();
-    flags.add("--dataset FILE", sweep_.dataset, "An OpenAI batch file or a ShareGPT file. Default: random");
+    flags.add("--dataset FILE", sweep_.dataset,
+              "A batch, ShareGPT or Glaive file, or a built-in workload. Default: random");
     flags.add_duration("--duration TIME", duration_, "Send for this long, as in 60s");
     flags.add_duration("--warmup TIME", warmup_, "Run each cell's load this long first. Default: a few short requests");
   }
@@ -156,6 +163,22 @@ class BenchCommand : public Command {
     return all;
   }
 
+  std::vector<Stage> stages(const std::vector<Load>& listed) const {
+    const std::vector<EngineOptions> engines = engines_.combinations();
+    if (sweep_.suite.empty()) {
+      std::vector<Stage> all;
+      all.reserve(engines.size());
+      for (const EngineOptions& engine : engines) all.push_back({engine, listed});
+      return all;
+    }
+    for (const std::string& name : flags_->given_in(kLoadGroup)) {
+      if (name != "--warmup") fail_usage("--suite gives the loads: leave out {}", name);
+    }
+    const bool chosen = !sweep_.url.empty() || !engines_.quantizations.empty() || !engines_.cache_dtypes.empty();
+    return suite_stages(sweep_.suite, sweep_.suite == "full" && !chosen ? vary_formats(engines) : engines);
+  }
+
+  static constexpr const char* kLoadGroup = "Load (every combination of the lists is measured)";
   static constexpr const char* kServerGroup = "Server";
 
   const Flags* flags_ = nullptr;
@@ -174,7 +197,7 @@ class BenchCommand : public Command {
 const RegisterCommand<BenchCommand> kBenchCommand({
     .name = "bench",
     .summary = "Measure speed, memory, energy and cost",
-    .example = "millrace bench HuggingFaceTB/SmolLM2-135M-Instruct --concurrency 1,8 --json speed.json\n"
+    .example = "millrace bench HuggingFaceTB/SmolLM2-135M-Instruct --suite quick --json speed.json\n"
                "millrace bench benchmarks/configs/mistral-7b --load-format dummy --quantization fp8 "
                "--workload 128/128x4096,128/128x4@1\n"
                "millrace bench --url http://127.0.0.1:8000/v1 --request-rate 2,8 --duration 60s",

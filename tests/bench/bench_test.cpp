@@ -5,8 +5,13 @@
 
 #include "base/json.h"
 #include "bench/driver.h"
+#include "bench/gpu_meter.h"
+#include "bench/limits.h"
 #include "bench/stream_reader.h"
 #include "bench/summary.h"
+#include "bench/table.h"
+#include "engine/engine.h"
+#include "model/model_spec.h"
 #include "support/support.h"
 
 namespace millrace {
@@ -32,7 +37,7 @@ TEST(BenchSummary, PercentilesAreNumpys) {
 }
 
 TEST(BenchSummary, FollowsTheDefinitions) {
-  Measurement measurement{.before = {.joules = 50}, .after = {.joules = 150}};
+  Measurement measurement{.before = {.joules = 50, .busy_seconds = 1}, .after = {.joules = 150, .busy_seconds = 2.5}};
   measurement.traces = {trace_of(0, {100, 200, 300, 400, 500}), trace_of(100, {300, 400, 500, 1200}),
                         trace_of(0, {700}), trace_of(0, {1, 2000})};
   measurement.traces.back().error = "lost";
@@ -50,6 +55,7 @@ TEST(BenchSummary, FollowsTheDefinitions) {
                                                      {"/e2e_ms/p50", 700},
                                                      {"/goodput_per_s", 1},
                                                      {"/tokens_per_joule", 0.1},
+                                                     {"/gpu_utilization", 0.75},
                                                      {"/cost_per_million_output_tokens", 200}};
   for (const auto& [path, value] : expected)
     EXPECT_DOUBLE_EQ(cell[Json::json_pointer(path)].get<double>(), value) << path;
@@ -59,12 +65,58 @@ TEST(BenchSummary, FollowsTheDefinitions) {
   EXPECT_DOUBLE_EQ(summarize(measurement, {}, {})["decode_tokens_per_s"].get<double>(), 20);
 }
 
+// A summarised cell of `requests` that all start at once.
+Json cell_of_shape(int requests, int input_len, int output_len) {
+  Measurement measurement;
+  Trace trace = trace_of(0, {1000});
+  trace.prompt_tokens = input_len;
+  trace.output_tokens = output_len;
+  measurement.traces.assign(requests, trace);
+  Json cell = summarize(measurement, {}, {});
+  cell.update({{"input_len", input_len},
+               {"output_len", output_len},
+               {"shared_prefix_len", 0},
+               {"concurrency", nullptr},
+               {"request_rate", nullptr}});
+  return cell;
+}
+
+TEST(BenchLimits, AreThoseOfMistralOnAnH100) {
+  const ModelSpec spec = parse_model_spec(read_json_file("benchmarks/configs/mistral-7b/config.json"), nullptr);
+  EngineInfo engine{.device = "NVIDIA H100 80GB HBM3", .quantization = "none", .weight_bytes = 14'496'000'000};
+  const auto limit = [&](int requests, int input_len, int output_len, const char* figure) {
+    return physical_limits(roofline_of(spec, engine), cell_of_shape(requests, input_len, output_len))[figure]
+        .get<double>();
+  };
+  EXPECT_NEAR(limit(1, 128, 128, "per_user_tokens_per_s"), 3350 / 14.25, 1);
+  EXPECT_NEAR(limit(1, 128, 128, "output_tokens_per_s"), 3350 / 14.25, 1);
+  const double tokens_per_s = 989e12 / (2 * 218.1e6 * 31);
+  EXPECT_NEAR(limit(1, 8000, 1, "ttft_ms"), 8e6 / tokens_per_s, 0.1);
+  EXPECT_NEAR(limit(4096, 128, 128, "output_tokens_per_s"), tokens_per_s * 128 / 255, 10);
+  engine.quantization = "fp8";
+  EXPECT_NEAR(limit(1, 8000, 1, "ttft_ms"), 4e6 / tokens_per_s, 0.1);
+
+  Json cell = cell_of_shape(1, 8000, 1);
+  cell["limits"] = physical_limits(roofline_of(spec, engine), cell);
+  EXPECT_TRUE(table_row(cell).ends_with(" 54.7\n")) << table_row(cell);
+  engine.device = "Another card";
+  EXPECT_TRUE(physical_limits(roofline_of(spec, engine), cell).is_null());
+}
+
+TEST(BenchGpuMeter, ReadsNothingOfACardThatIsNotThere) {
+  const GpuMeter meter(999);
+  EXPECT_FALSE(meter.joules() || meter.busy_seconds());
+}
+
 TEST(BenchLoad, ReadsWorkloads) {
   const Load load = parse_workload("1024+64/1x2000@8", {});
   EXPECT_EQ((std::vector{load.input_len, load.shared_prefix_len, load.output_len, load.num_prompts, load.concurrency}),
             (std::vector{1088, 1024, 1, 2000, 8}));
   EXPECT_EQ(parse_workload("5/6", {.concurrency = 3}).concurrency, 3);
-  for (const char* text : {"", "128", "128/", "0/1", "1/1x", "1/1@2x3", "1/-1", "99999999999/1"}) {
+  const Load named = parse_workload("extractionx9@2", {});
+  EXPECT_EQ(named.name, "extraction");
+  EXPECT_EQ((std::vector{named.input_len, named.num_prompts, named.concurrency}), (std::vector{768, 9, 2}));
+  for (const char* text : {"", "extraction7", "128", "128/", "0/1", "1/1x", "1/1@2x3", "1/-1", "99999999999/1"}) {
     EXPECT_TRUE(testing::fails_with([&] { parse_workload(text, {}); }, "--workload")) << text;
   }
 }

@@ -1,9 +1,13 @@
 """`millrace bench` on an engine in its own process."""
 
 import json
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
+
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 
 @pytest.fixture
@@ -82,14 +86,42 @@ def test_data_sets(bench, tmp_path):
     turns = [{"from": "human", "value": "abc"}, {"from": "gpt", "value": "unsent"}]
     (tmp_path / "sharegpt.json").write_text(json.dumps([{"conversations": turns}]))
     (tmp_path / "batch.jsonl").write_text(json.dumps({"body": {"messages": [{"role": "user", "content": "abc"}]}}))
-    for name in ["sharegpt.json", "batch.jsonl"]:
+    chat = "USER: abc\n\n\nASSISTANT: <functioncall> {} <|endoftext|>\n\n\nFUNCTION RESPONSE: {}\n\n\nUSER: unsent"
+    (tmp_path / "glaive.json").write_text(json.dumps([{"chat": chat}]))
+    for name in ["sharegpt.json", "batch.jsonl", "glaive.json"]:
         [cell] = bench("--dataset", tmp_path / name, "--num-prompts=1", "--output-len=2")["cells"]
         assert (cell["input_len"], cell["prompt_tokens"]) == (None, len("<user\nabc>\n<assistant\n"))
 
 
-@pytest.mark.parametrize(
-    "shape", sorted((Path(__file__).parents[2] / "benchmarks/configs").iterdir()), ids=lambda p: p.name
-)
+def test_a_built_in_workload_shares_its_instructions(bench):
+    [cell] = bench("--dataset=classification", "--num-prompts=3", "--concurrency=1")["cells"]
+    assert (cell["workload"], cell["cached_tokens"], cell["output_tokens"]) == ("classification", 2 * 1024, 3)
+
+
+def test_the_full_suite_varies_one_thing_at_a_time(bench):
+    cells = bench("--suite=full", "--max-model-len=1100")["cells"]
+    measured = [cell for cell in cells if cell["error"] is None]
+    assert {cell["concurrency"] for cell in measured} == {None, 1, 2, 4, 8, 16}
+    assert {cell["input_len"] for cell in measured if cell["concurrency"] == 1} == {128, 256, 1024}
+    engines = {(cell["quantization"], cell["kv_cache_dtype"] == "fp8") for cell in measured}
+    assert engines >= {("none", False), ("none", True), ("fp8", False), ("int4", False), ("q8_0", False)}
+    assert any("does not fit" in (cell["error"] or "") for cell in cells)
+
+
+@pytest.mark.slow
+def test_the_articles_script_on_small_shapes(build_dir, tmp_path):
+    shutil.copytree(BENCHMARKS, tmp_path / "benchmarks")
+    small = {"num_hidden_layers": 1, "hidden_size": 256, "intermediate_size": 256, "vocab_size": 256, "head_dim": 128}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 1}
+    for config in tmp_path.glob("benchmarks/configs/*/config.json"):
+        config.write_text(json.dumps(json.loads(config.read_text()) | small | heads))
+    command = [tmp_path / "benchmarks/article", build_dir / "millrace", "out", "--device=cpu", "--threads=1"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    cells = [cell for path in tmp_path.glob("out/*") for cell in json.loads(path.read_text())["cells"]]
+    assert len({(cell["model"], cell["quantization"]) for cell in cells}) == 4 * 4 + 6
+
+
+@pytest.mark.parametrize("shape", sorted((BENCHMARKS / "configs").iterdir()), ids=lambda p: p.name)
 def test_shape_files_agree_with_the_published_configs(shape, test_data):
     published = json.loads(
         next(test_data("models").glob(f"{shape.name.replace('mini', 'mini-4k')}*/config.json")).read_text()
@@ -105,6 +137,7 @@ def test_shape_files_agree_with_the_published_configs(shape, test_data):
         (["m", "--input-len=8", "--shared-prefix-len=9"], "includes the shared prefix"),
         (["m", "--duration=1s"], "needs --concurrency or --request-rate"),
         (["m", "--workload=8/8", "--output-len=4"], "--workload gives the lengths"),
+        (["m", "--suite=quick", "--concurrency=4"], "--suite gives the loads"),
         (["m", "--timeout=1s"], "--timeout needs --url"),
         (["--url=unused", "--quantization=fp8"], "cannot change a server"),
         (["--url=unused"], "must begin with http"),

@@ -1,0 +1,53 @@
+#include "bench/limits.h"
+
+#include <algorithm>
+
+#include "base/json.h"
+#include "catalogue/cards.h"
+#include "engine/engine.h"
+#include "model/model_spec.h"
+
+namespace millrace {
+
+Roofline roofline_of(const ModelSpec& spec, const EngineInfo& engine) {
+  const Card* card = find_card(engine.device);
+  if (card == nullptr) return {};
+  Roofline roofline{.bytes_per_s = card->bytes_per_s,
+                    .operations_per_s = std::max(card->fp16_flops, engine.quantization == "fp8" ? card->fp8_flops : 0)};
+  const double hidden = spec.hidden_size;
+  const double layer_weights = hidden * (spec.qkv_size() + spec.query_size() + 3.0 * spec.intermediate_size);
+  // A step reads only a few rows of an embedding table that is not also the head.
+  const double unread_bytes = spec.tied_embeddings ? 0 : 2 * hidden * spec.vocab_size;
+  roofline.step_bytes = std::max(static_cast<double>(engine.weight_bytes) - unread_bytes, 1.0);
+  roofline.token_operations = 2 * layer_weights * (spec.layers - 1);  // Prompts skip most of the last layer.
+  roofline.token_cache_bytes = 2.0 * spec.layers * spec.key_size() * (engine.cache_dtype == DType::fp8 ? 1 : 2);
+  for (const int window : spec.attention.windows) {
+    if (window > 0 && (roofline.window == 0 || window < roofline.window)) roofline.window = window;
+  }
+  return roofline;
+}
+
+Json physical_limits(const Roofline& roofline, const Json& cell) {
+  const auto number = [&cell](const char* field) { return cell[field].is_null() ? 0 : cell[field].get<double>(); };
+  const double requests = number("requests") - number("failed");
+  const double output = number("output_tokens");
+  if (roofline.bytes_per_s == 0 || requests == 0 || output == 0) return nullptr;
+
+  // A shared prefix may be read once for all, so only a request's own tokens count.
+  const double computed = number("prompt_tokens") - number("cached_tokens");
+  const double own = std::min(computed / requests, number("prompt_tokens") / requests - number("shared_prefix_len"));
+  double context = std::max(own, 0.0) + output / requests / 2;
+  if (roofline.window > 0) context = std::min<double>(context, roofline.window);
+  const double context_bytes = context * roofline.token_cache_bytes;
+
+  const double in_flight = number("concurrency") > 0 ? std::min(number("concurrency"), requests) : requests;
+  const double decoded = output - requests;
+  const double reading = (output / in_flight * roofline.step_bytes + decoded * context_bytes) / roofline.bytes_per_s;
+  const double token_seconds = roofline.token_operations / roofline.operations_per_s;
+  const double first_token = std::max(roofline.step_bytes / roofline.bytes_per_s, own * token_seconds);
+  return {{"output_tokens_per_s", output / std::max(reading, (computed + decoded) * token_seconds)},
+          {"per_user_tokens_per_s", roofline.bytes_per_s / (roofline.step_bytes + context_bytes)},
+          {"ttft_ms", cell["input_len"].is_null() ? Json() : Json(1000 * first_token)}};
+}
+
+}  // namespace millrace
