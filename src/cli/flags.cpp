@@ -9,6 +9,7 @@
 #include <map>
 #include <utility>
 
+#include "base/edit_distance.h"
 #include "base/error.h"
 #include "base/progress.h"
 
@@ -60,19 +61,6 @@ void check_value(const Flag& flag, const std::string& text) {
     fail_usage("expected {} to {}, got {}", *flag.minimum, *flag.maximum, text);
   }
   if (number < *flag.minimum) fail_usage("expected at least {}, got {}", *flag.minimum, text);
-}
-
-size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  for (size_t j = 0; j < row.size(); ++j) row[j] = j;
-  for (const char c : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j < row.size(); ++j) {
-      const size_t best = std::min({row[j] + 1, row[j - 1] + 1, diagonal + (c == b[j - 1] ? 0 : 1)});
-      diagonal = std::exchange(row[j], best);
-    }
-  }
-  return row.back();
 }
 
 // The flags in the form that getopt_long takes.

@@ -26,7 +26,7 @@ std::span<Row> take_rows(std::span<Row>& rows, int first, int limit) {
   return taken;
 }
 
-size_t sum_bytes(const Model& model) { return model.spec().hidden_size * sizeof(double); }
+size_t sum_bytes(const ModelSpec& spec) { return spec.hidden_size * sizeof(double); }
 
 }  // namespace
 
@@ -41,14 +41,21 @@ void Readout::Mirror::download(Backend& backend, size_t wanted) const {
   if (wanted > 0) backend.download(device.get(), {host.get(), wanted});
 }
 
+Readout::Sizes Readout::sizes(const ModelSpec& spec, const BatchLimits& limits, int logit_rows) {
+  return {.scratch = std::max(sizeof(float) * logit_rows * spec.vocab_size, kMinSumRows * sum_bytes(spec)),
+          .tokens = limits.sequences * sizeof(Token),
+          .scores = sizeof(TokenLogprob) * limits.tokens * (1 + kMaxTopLogprobs)};
+}
+
 Readout::Readout(Backend& backend, Model& model, const BatchLimits& limits, int logit_rows)
     : backend_(backend),
       model_(model),
       logit_rows_(logit_rows),
-      scratch_bytes_(std::max(sizeof(float) * logit_rows * model.spec().vocab_size, kMinSumRows * sum_bytes(model))),
+      scratch_bytes_(sizes(model.spec(), limits, logit_rows).scratch),
       scratch_(backend.allocate(scratch_bytes_)) {
-  tokens_.reserve(backend, limits.sequences * sizeof(Token));
-  scores_.reserve(backend, sizeof(TokenLogprob) * limits.tokens * (1 + kMaxTopLogprobs));
+  const Sizes wanted = sizes(model.spec(), limits, logit_rows);
+  tokens_.reserve(backend, wanted.tokens);
+  scores_.reserve(backend, wanted.scores);
 }
 
 int Readout::sample(const SampleRow& row) {
@@ -115,7 +122,7 @@ void Readout::enqueue_logit_ops(Tensor hidden) {
 }
 
 void Readout::enqueue_sums(Tensor hidden) {
-  const size_t row_bytes = sum_bytes(model_);
+  const size_t row_bytes = sum_bytes(model_.spec());
   if (ranges_.size() * row_bytes > host_sums_bytes_) {
     host_sums_bytes_ = 2 * ranges_.size() * row_bytes;
     host_sums_ = backend_.allocate_host(host_sums_bytes_);

@@ -13,10 +13,19 @@
 namespace millrace {
 
 class Model;
+struct ModelSpec;
 
 class Readout {
  public:
   // Logits are made `logit_rows` rows at a time, which bounds their memory whatever the step's size.
+  // What the constructor allocates. The last two are mirrored on the host.
+  struct Sizes {
+    size_t scratch = 0;
+    size_t tokens = 0;
+    size_t scores = 0;
+  };
+  static Sizes sizes(const ModelSpec& spec, const BatchLimits& limits, int logit_rows);
+
   Readout(Backend& backend, Model& model, const BatchLimits& limits, int logit_rows);
 
   // Each returns the index of its answer. The spans of a SampleRow must last until `enqueue`.

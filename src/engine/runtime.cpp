@@ -15,7 +15,6 @@
 #include "engine/sizing.h"
 #include "formats/checkpoint.h"
 #include "hub/hub.h"
-#include "scheduler/page_tables.h"
 #include "text/text_model.h"
 
 namespace millrace {
@@ -54,13 +53,6 @@ std::optional<int> choose_gpu(const EngineOptions& options) {
   if (is_auto)
     log_info("Using cuda:0, {}", probe.devices == 1 ? "the only GPU" : "the first GPU; --device picks another");
   return index;
-}
-
-DType choose_dtype(const EngineOptions& options, const ModelSpec& spec, bool is_gpu) {
-  if (options.dtype) return *options.dtype;
-  // FP32 would keep quantised weights off the CPU's integer kernels, which are the reason to quantise.
-  const bool needs_16_bits = is_gpu || !options.quantization.empty();
-  return needs_16_bits && spec.checkpoint_dtype == DType::f32 ? DType::bf16 : spec.checkpoint_dtype;
 }
 
 // Refuses what needs no model to be seen as wrong, before anything is downloaded.
@@ -106,43 +98,30 @@ SamplingParams default_sampling(const SamplingDefaults& defaults) {
   return sampling;
 }
 
-uint64_t spare_now(const EngineOptions& options, const Backend& backend) {
-  const DeviceInfo device = backend.info();
-  return spare_bytes(options, {device.is_gpu, device.total_bytes, backend.free_bytes(), backend.used_bytes()});
-}
-
-// Sizes the pool for the memory that is spare now, and returns the part of `context` that it can hold.
-int fit_context(Runtime& runtime, const EngineOptions& options, int context) {
-  const uint64_t spare = spare_now(options, *runtime.backend);
-  choose_pages(runtime.scheduling, spare / runtime.model->page_bytes(), context, runtime.info.is_gpu);
-  const int longest = longest_sequence(runtime.scheduling);
-  if (longest == 0) {
-    fail("no memory is left for the cache: the model takes {}. Allow more memory, or use --quantization",
-         format_bytes(runtime.backend->used_bytes()));
-  }
-  return std::min(context, longest);
-}
-
 void allocate_memory(Runtime& runtime, const EngineOptions& options) {
   Model& model = *runtime.model;
-  const bool is_gpu = runtime.info.is_gpu;
-  const uint64_t spare = spare_now(options, *runtime.backend);
-  SchedulerConfig& config = runtime.scheduling = choose_steps(options, model.spec(), is_gpu, spare);
+  Backend& backend = *runtime.backend;
+  const auto memory = [&] {
+    const DeviceInfo device = backend.info();
+    return MemoryState{device.is_gpu, device.total_bytes, backend.free_bytes(), backend.used_bytes()};
+  };
+  const auto reserve = [&](const BatchLimits& limits, int logit_rows) {
+    model.reserve(limits);
+    runtime.readout = std::make_unique<Readout>(backend, model, limits, logit_rows);
+  };
+  const auto [config, wanted, context] = size_engine(options, model.spec(), {model.page_bytes(), memory, reserve});
+  runtime.scheduling = config;
+
   if (config.step_sequences < options.max_num_seqs) {
     log_warning("--max-num-batched-tokens lowers --max-num-seqs to {}", config.step_sequences);
   }
-
-  int wanted = options.max_model_len > 0 ? options.max_model_len : model.spec().max_context;
-  if (!options.chunked_prefill && wanted > config.step_tokens) {
-    wanted = config.step_tokens;
+  if (wanted < (options.max_model_len > 0 ? options.max_model_len : model.spec().max_context)) {
     log_warning("without chunked prefill, the context is limited to --max-num-batched-tokens: {}", wanted);
   }
-  // The working memory depends on the context, and the context on what that leaves. So fit it before and after.
-  const BatchLimits limits{config.step_tokens, config.step_sequences, fit_context(runtime, options, wanted)};
-  model.reserve(limits);
-  runtime.readout = std::make_unique<Readout>(*runtime.backend, model, limits,
-                                              choose_logit_rows(config, model.spec().vocab_size, is_gpu, spare));
-  const int context = fit_context(runtime, options, limits.context);
+  if (context == 0) {
+    fail("no memory is left for the cache: the model takes {}. Allow more memory, or use --quantization",
+         format_bytes(backend.used_bytes()));
+  }
   if (context < wanted && options.max_model_len > 0) {
     fail(
         "--max-model-len is {}, but the cache has room for {} tokens. Lower it, allow more memory, or use "
@@ -156,21 +135,25 @@ void allocate_memory(Runtime& runtime, const EngineOptions& options) {
   runtime.info.max_model_len = context;
 }
 
+void describe_model(const ModelSpec& spec, EngineInfo& info) {
+  info.vocab_size = spec.vocab_size;
+  info.hidden_size = spec.hidden_size;
+  info.can_generate = spec.has_head;
+  info.default_sampling = default_sampling(spec.sampling);
+}
+
 void describe(Runtime& runtime) {
   const Model& model = *runtime.model;
   const SchedulerConfig& config = runtime.scheduling;
   EngineInfo& info = runtime.info;
   info.device = runtime.backend->info().name;
   info.quantization = model.quantization();
-  info.vocab_size = model.spec().vocab_size;
-  info.hidden_size = model.spec().hidden_size;
-  info.can_generate = model.spec().has_head;
+  describe_model(model.spec(), info);
   info.max_num_seqs = config.step_sequences;
   info.max_num_batched_tokens = config.step_tokens;
   info.cache_tokens = config.pages / std::ssize(config.windows) * kTokensPerPage;
   info.weight_bytes = model.weight_bytes();
   info.cache_bytes = config.pages * model.page_bytes();
-  info.default_sampling = default_sampling(model.spec().sampling);
 }
 
 }  // namespace
@@ -217,6 +200,15 @@ Runtime load_runtime(const EngineOptions& options, std::unique_ptr<Backend> back
   log_info("Loaded {} of {}weights on {} in {:.1f} s; the cache holds {} tokens", format_bytes(info.weight_bytes),
            options.dummy_weights ? "random " : "", info.device, info.load_seconds, format_count(info.cache_tokens));
   return runtime;
+}
+
+EngineView view_without_weights(const EngineOptions& options) {
+  const std::unique_ptr<Checkpoint> checkpoint =
+      open_checkpoint(resolve_model(options.model, {.revision = options.revision, .weights = false}), 1);
+  const ModelSpec spec = read_model_spec(*checkpoint);
+  EngineInfo info{.max_model_len = options.max_model_len > 0 ? options.max_model_len : spec.max_context};
+  describe_model(spec, info);
+  return {options, std::move(info), load_text(*checkpoint, options, spec.vocab_size)};
 }
 
 }  // namespace millrace

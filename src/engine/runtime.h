@@ -6,6 +6,7 @@
 
 #include "backend/backend.h"
 #include "engine/engine.h"
+#include "engine/engine_view.h"
 #include "engine/readout.h"
 #include "model/model.h"
 #include "scheduler/sequence.h"
@@ -24,5 +25,9 @@ struct Runtime {
 
 // Without `backend`, it makes the one that the options ask for.
 Runtime load_runtime(const EngineOptions& options, std::unique_ptr<Backend> backend);
+
+// What such an engine would know of its model, from the config and the tokenizer alone. The context is the whole of
+// the one asked for, and what depends on a device is left unset.
+EngineView view_without_weights(const EngineOptions& options);
 
 }  // namespace millrace

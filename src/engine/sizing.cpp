@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "model/model_spec.h"
+#include "scheduler/page_tables.h"
 
 namespace millrace {
 namespace {
@@ -39,6 +40,13 @@ uint64_t saturating_minus(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
 uint64_t share_of(uint64_t bytes, double share) { return static_cast<uint64_t>(static_cast<double>(bytes) * share); }
 
 }  // namespace
+
+DType choose_dtype(const EngineOptions& options, const ModelSpec& spec, bool is_gpu) {
+  if (options.dtype) return *options.dtype;
+  // FP32 would keep quantised weights off the CPU's integer kernels, which are the reason to quantise.
+  const bool needs_16_bits = is_gpu || !options.quantization.empty();
+  return needs_16_bits && spec.checkpoint_dtype == DType::f32 ? DType::bf16 : spec.checkpoint_dtype;
+}
 
 uint64_t spare_bytes(const EngineOptions& options, const MemoryState& memory) {
   const uint64_t reserve = memory.is_gpu ? kGpuReserve : 0;
@@ -88,6 +96,26 @@ void choose_pages(SchedulerConfig& config, uint64_t affordable, int context, boo
   };
   config.pages = static_cast<int>(std::min(affordable, pages(useful_tokens)));
   config.max_idle_pages = static_cast<int>(pages(idle_tokens));
+}
+
+Sizing size_engine(const EngineOptions& options, const ModelSpec& spec, const LoadedDevice& device) {
+  const MemoryState loaded = device.memory();
+  const uint64_t spare = spare_bytes(options, loaded);
+  Sizing sizing{.scheduling = choose_steps(options, spec, loaded.is_gpu, spare),
+                .wanted_context = options.max_model_len > 0 ? options.max_model_len : spec.max_context};
+  SchedulerConfig& config = sizing.scheduling;
+  if (!options.chunked_prefill) sizing.wanted_context = std::min(sizing.wanted_context, config.step_tokens);
+
+  // The working memory depends on the context, and the context on what that leaves. So fit it before and after.
+  const auto fit_context = [&](int context) {
+    choose_pages(config, spare_bytes(options, device.memory()) / device.page_bytes, context, loaded.is_gpu);
+    return std::min(context, longest_sequence(config));
+  };
+  const BatchLimits limits{config.step_tokens, config.step_sequences, fit_context(sizing.wanted_context)};
+  if (limits.context == 0) return sizing;
+  device.reserve_working_memory(limits, choose_logit_rows(config, spec.vocab_size, loaded.is_gpu, spare));
+  sizing.context = fit_context(limits.context);
+  return sizing;
 }
 
 }  // namespace millrace

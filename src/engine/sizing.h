@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
+#include "backend/batch.h"
 #include "engine/options.h"
 #include "scheduler/sequence.h"
 
@@ -18,6 +20,8 @@ struct MemoryState {
   uint64_t used = 0;  // By this engine.
 };
 
+DType choose_dtype(const EngineOptions& options, const ModelSpec& spec, bool is_gpu);
+
 // What the engine may still take.
 uint64_t spare_bytes(const EngineOptions& options, const MemoryState& memory);
 
@@ -29,5 +33,21 @@ int choose_logit_rows(const SchedulerConfig& config, int vocab_size, bool is_gpu
 
 // Sets the pages of `config`, of which `affordable` fit in memory.
 void choose_pages(SchedulerConfig& config, uint64_t affordable, int context, bool is_gpu);
+
+// A device that holds the weights: a real one at start-up, or a tally of bytes for `millrace plan`.
+struct LoadedDevice {
+  size_t page_bytes = 0;
+  std::function<MemoryState()> memory;
+  std::function<void(const BatchLimits& limits, int logit_rows)> reserve_working_memory;
+};
+
+struct Sizing {
+  SchedulerConfig scheduling;
+  int wanted_context = 0;
+  int context = 0;  // The part of that which the cache holds. 0: there is no memory for a cache.
+};
+
+// Makes all the choices above, and reserves the working memory. The cache is left to the caller.
+Sizing size_engine(const EngineOptions& options, const ModelSpec& spec, const LoadedDevice& device);
 
 }  // namespace millrace

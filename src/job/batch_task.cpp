@@ -89,7 +89,7 @@ class BatchTask final : public JobTask {
     return sketch;
   }
 
-  void bind(const Engine& engine, const JobStamp& stamp) override {
+  void bind(const EngineView& engine, const JobStamp& stamp) override {
     options_.model_name = stamp.model_name;
     options_.now = stamp.template_time;
     created_ = stamp.created;

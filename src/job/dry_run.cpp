@@ -12,7 +12,7 @@
 #include "base/progress.h"
 #include "base/thread_pool.h"
 #include "base/utf8.h"
-#include "engine/engine.h"
+#include "engine/engine_view.h"
 #include "engine/validation.h"
 #include "job/job.h"
 #include "job/stopwatch.h"

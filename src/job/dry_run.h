@@ -11,6 +11,8 @@
 
 namespace millrace {
 
+class Engine;
+
 // A count of rows, with the lines of the first few.
 struct RowTally {
   int64_t count = 0;

@@ -14,6 +14,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/progress.h"
+#include "engine/engine_view.h"
 #include "job/identity.h"
 #include "job/journal.h"
 #include "job/output.h"

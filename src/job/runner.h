@@ -10,6 +10,8 @@
 
 namespace millrace {
 
+class Engine;
+
 struct RunControl {
   std::function<bool()> should_stop = [] { return false; };  // Asked ten times a second, on the caller's thread.
   bool background = false;                                   // Take only the capacity that other requests leave.

@@ -17,7 +17,7 @@
 
 namespace millrace {
 
-class Engine;
+class EngineView;
 
 // What can be said of a row without a tokenizer, for planning.
 struct RowSketch {
@@ -47,7 +47,7 @@ class JobTask {
   virtual RowSketch sketch(RowNumber row) const = 0;
 
   // Precedes the next two. Throws for what would fail every row, such as a schema that cannot be enforced.
-  virtual void bind(const Engine& engine, const JobStamp& stamp) = 0;
+  virtual void bind(const EngineView& engine, const JobStamp& stamp) = 0;
   virtual PreparedRow prepare(RowNumber row) const = 0;
   virtual RowResult conclude(const PreparedRow& row, const Answer& answer) const = 0;
 

@@ -8,7 +8,6 @@
 
 #include "base/arithmetic.h"
 #include "base/json.h"
-#include "engine/engine.h"
 #include "openai/fields.h"
 #include "openai/logprobs.h"
 #include "openai/parameters.h"
@@ -49,7 +48,7 @@ std::string served_model_name(const EngineOptions& options) {
   return options.served_model_names.empty() ? options.model : options.served_model_names.front();
 }
 
-RequestParser::RequestParser(const Engine& engine, ParserOptions options)
+RequestParser::RequestParser(const EngineView& engine, ParserOptions options)
     : engine_(engine), text_(engine.text()), options_(std::move(options)), grammars_(text_) {
   if (options_.model_name.empty()) options_.model_name = served_model_name(engine.options());
 }

@@ -8,14 +8,13 @@
 #include <vector>
 
 #include "base/json_fwd.h"
+#include "engine/engine_view.h"
 #include "openai/call.h"
 #include "openai/grammar_cache.h"
 
 namespace millrace {
 
-class Engine;
 class Fields;
-struct EngineOptions;
 
 inline constexpr size_t kMaxSequencesPerCall = 2048;  // Prompts times `n`, or embedding inputs.
 
@@ -34,7 +33,7 @@ std::string served_model_name(const EngineOptions& options);
 
 class RequestParser {
  public:
-  RequestParser(const Engine& engine, ParserOptions options);
+  RequestParser(const EngineView& engine, ParserOptions options);
 
   // `number` sets this call's random draws apart from other calls', unless it brings a seed.
   // Throws Error (invalid_request). Safe on any thread.
@@ -51,7 +50,7 @@ class RequestParser {
   void read_embeddings(Fields& body, Call& call) const;
   const TextModel& text_for(std::string_view param) const;
 
-  const Engine& engine_;
+  EngineView engine_;
   std::shared_ptr<const TextModel> text_;
   ParserOptions options_;
   mutable GrammarCache grammars_;

@@ -58,6 +58,7 @@ class AttentionPlanner {
   // Throws if no kernel fits `spec`.
   AttentionPlanner(const Target& target, const AttentionSpec& spec, const BatchLimits& limits);
 
+  bool has_hopper_kernel() const { return has_hopper_kernel_; }
   int most_widened_pages() const { return most_widened_pages_; }
 
   // `pages` starts as a copy of layout.pages, and gains the tables of widened pages.

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <string_view>
 
+#include "backend/cuda/memory_plan.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
 
@@ -12,9 +13,6 @@ namespace millrace::cuda {
 namespace {
 
 constexpr size_t kMebibyte = size_t{1} << 20;
-
-// More than this in use on a fresh context belongs to other processes.
-constexpr size_t kLargestContextBytes = 768 * kMebibyte;
 
 Kernels choose_kernels(const cudaDeviceProp& card) {
   if (card.major < 8) {
@@ -142,7 +140,7 @@ void Device::upload(std::span<const std::byte> host, void* device) {
 std::byte* Device::scratch(size_t bytes) {
   if (bytes > scratch_bytes_) {
     release_scratch();
-    const size_t grown = round_up(bytes, 8 * kMebibyte);
+    const size_t grown = round_up(bytes, kScratchGrowthBytes);
     scratch_ = allocate(grown);
     scratch_bytes_ = grown;
   }

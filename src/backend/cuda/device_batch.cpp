@@ -6,6 +6,7 @@
 #include <cstring>
 #include <limits>
 
+#include "backend/cuda/memory_plan.h"
 #include "backend/cuda/row_ops.h"
 #include "base/arithmetic.h"
 
@@ -140,24 +141,15 @@ const Token* DeviceBatch::resolve_tokens(const Token* sampled) const {
   return ids;
 }
 
-DeviceBatch::ScratchLayout DeviceBatch::scratch_layout(int rows, int partials, int widened_pages) const {
-  const size_t row_bytes = dtype_size(device_.dtype()) * spec_.heads * spec_.head_dim;
-  ScratchLayout layout{};
-  layout.partials = aligned_bytes(rows * row_bytes);
-  layout.partial_logs = layout.partials + aligned_bytes(partials * row_bytes);
-  layout.widened = layout.partial_logs + aligned_bytes(sizeof(float) * partials * spec_.heads);
-  layout.end = layout.widened + widened_pages * PageLayout{spec_.kv_heads, spec_.head_dim, device_.dtype()}.bytes();
-  return layout;
-}
-
 size_t DeviceBatch::usual_scratch_bytes() const {
-  return scratch_layout(limits_.tokens, limits_.sequences + 2048, planner_.most_widened_pages()).end;
+  return usual_attention_scratch(spec_, device_.dtype(), limits_, planner_.most_widened_pages());
 }
 
 void DeviceBatch::attend(const Attention& op) const {
   const Group& group = groups_.at(op.group);
   MILLRACE_CHECK(op.qkv.rows == tokens_.size && op.out.rows == tokens_.size && op.qkv.dtype == device_.dtype());
-  const ScratchLayout offsets = scratch_layout(op.out.rows, group.plan.partials, group.widened_pages.size);
+  const AttentionScratch offsets =
+      attention_scratch(spec_, device_.dtype(), op.out.rows, group.plan.partials, group.widened_pages.size);
   std::byte* scratch = device_.scratch(offsets.end);
   const bool quantizes = op.out.dtype != device_.dtype();
   const int window = spec_.windows[op.group];

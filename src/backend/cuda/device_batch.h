@@ -35,12 +35,6 @@ class DeviceBatch final : public Batch {
     DeviceList<int32_t> widened_pages;
   };
 
-  // Offsets into Device::scratch.
-  struct ScratchLayout {
-    size_t partials, partial_logs, widened, end;
-  };
-  ScratchLayout scratch_layout(int rows, int partials, int widened_pages) const;
-
   uint64_t pad_for_replay(int rows);
   void upload_plan();
 

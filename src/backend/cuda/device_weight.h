@@ -6,6 +6,7 @@
 
 #include "backend/backend.h"
 #include "backend/cuda/device.h"
+#include "backend/cuda/memory_plan.h"
 
 namespace millrace::cuda {
 
@@ -19,9 +20,6 @@ class DeviceWeight : public PackedWeight {
   // The most that `multiply` asks of Device::scratch for up to `rows` rows.
   virtual size_t scratch_bytes(const Device& device, int rows) const = 0;
 };
-
-// Whether the parts stack into one row-major Matrix: all dense, or all FP8 with scales by channel or tensor.
-bool is_row_major(std::span<const Weight> parts);
 
 std::unique_ptr<DeviceWeight> pack_row_major(Device& device, std::span<const Weight> parts, const PackOptions& options);
 

@@ -131,7 +131,7 @@ class TiledWeight final : public DeviceWeight {
 
   bool is_gated() const { return gate_ != Activation::none; }
   int panel_width() const { return panel_outputs(outputs, inputs, is_gated()); }
-  size_t panel_bytes() const { return aligned_size(sizeof(uint16_t) * panel_width() * (is_gated() ? 2 : 1) * inputs); }
+  size_t panel_bytes() const { return expanded_panel_bytes(outputs, inputs, is_gated()); }
   size_t permuted_bytes(int rows) const { return permutes_inputs_ ? sizeof(uint16_t) * rows * inputs : 0; }
   static size_t staged_bytes(const Part& part, int rows) { return sizeof(uint16_t) * rows * part.tiles() * kTileCols; }
 

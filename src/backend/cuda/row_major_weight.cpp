@@ -11,13 +11,6 @@
 namespace millrace::cuda {
 namespace {
 
-// Null unless the whole of `weight` has this layout, in its natural column order.
-template <typename Kind>
-const Kind* sole_layout(const Weight& weight) {
-  if (weight.segments.size() != 1 || !weight.input_order.empty()) return nullptr;
-  return std::get_if<Kind>(&weight.segments[0].layout);
-}
-
 // Where a part's rows go in the stack: row r to first + r / run * pitch + r % run.
 struct RowPlacement {
   int first = 0;
@@ -86,7 +79,7 @@ class RowMajorWeight final : public DeviceWeight {
   }
 
   size_t scratch_bytes(const Device& /*device*/, int rows) const override {
-    return input_dtype == DType::fp8 ? code_bytes(rows) + rows * sizeof(float) : 0;
+    return input_dtype == DType::fp8 ? fp8_input_bytes(rows, inputs) : 0;
   }
 
  private:
@@ -120,15 +113,6 @@ class RowMajorWeight final : public DeviceWeight {
 };
 
 }  // namespace
-
-bool is_row_major(std::span<const Weight> parts) {
-  const auto is_dense = [](const Weight& part) { return sole_layout<Dense>(part) != nullptr; };
-  const auto is_scaled_by_row = [](const Weight& part) {
-    const Fp8* fp8 = sole_layout<Fp8>(part);
-    return fp8 != nullptr && fp8->block_cols >= part.cols;
-  };
-  return std::ranges::all_of(parts, is_dense) || std::ranges::all_of(parts, is_scaled_by_row);
-}
 
 std::unique_ptr<DeviceWeight> pack_row_major(Device& device, std::span<const Weight> parts,
                                              const PackOptions& options) {

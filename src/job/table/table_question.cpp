@@ -7,14 +7,14 @@
 #include <utility>
 
 #include "base/json.h"
-#include "engine/engine.h"
+#include "engine/engine_view.h"
 #include "grammar/grammar.h"
 #include "text/text_model.h"
 
 namespace millrace {
 
 TableQuestion::TableQuestion(const JobSpec& spec, const PromptTemplate& prompt, std::vector<size_t> shortened,
-                             const Engine& engine, const JobStamp& stamp)
+                             const EngineView& engine, const JobStamp& stamp)
     : spec_(spec),
       prompt_(prompt),
       shortened_(std::move(shortened)),
@@ -58,7 +58,7 @@ void TableQuestion::ask_for_label() {
   task_ = Choose{std::make_shared<const std::vector<std::vector<Token>>>(std::move(labels))};
 }
 
-void TableQuestion::ask_for_text(const Engine& engine) {
+void TableQuestion::ask_for_text(const EngineView& engine) {
   const TableSpec& table = *spec_.table;
   Generate generate;
   generate.sampling = engine.info().default_sampling;

@@ -17,15 +17,15 @@ inline constexpr int kDefaultTableTokens = 1024;
 class TableQuestion {
  public:
   // `shortened` lists the placeholders that show the --truncate column. `spec` and `prompt` must outlive it.
-  TableQuestion(const JobSpec& spec, const PromptTemplate& prompt, std::vector<size_t> shortened, const Engine& engine,
-                const JobStamp& stamp);
+  TableQuestion(const JobSpec& spec, const PromptTemplate& prompt, std::vector<size_t> shortened,
+                const EngineView& engine, const JobStamp& stamp);
 
   // `values` has one for each placeholder. Throws Error (invalid_request) for a row that is too long.
   PreparedRow prepare(std::vector<std::string> values, RowNumber row) const;
 
  private:
   void ask_for_label();
-  void ask_for_text(const Engine& engine);
+  void ask_for_text(const EngineView& engine);
   std::vector<Token> encode(std::span<const std::string> values) const;
   bool shorten_to_fit(std::vector<std::string>& values, std::vector<Token>& tokens) const;
   int room_left(std::span<const Token> tokens) const { return context_ - static_cast<int>(tokens.size()); }

@@ -62,7 +62,7 @@ class TableTask final : public JobTask {
     return sketch;
   }
 
-  void bind(const Engine& engine, const JobStamp& stamp) override {
+  void bind(const EngineView& engine, const JobStamp& stamp) override {
     question_.emplace(spec_, prompt_, shortened_, engine, stamp);
   }
 

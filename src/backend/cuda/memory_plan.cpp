@@ -1,0 +1,45 @@
+#include "backend/cuda/memory_plan.h"
+
+#include <algorithm>
+
+#include "backend/cuda/page_layout.h"
+#include "backend/cuda/quantized_plan.h"
+#include "base/arithmetic.h"
+
+namespace millrace::cuda {
+namespace {
+
+size_t scratch_aligned(size_t bytes) { return round_up<size_t>(bytes, 256); }
+
+}  // namespace
+
+bool is_row_major(std::span<const Weight> parts) {
+  const auto is_dense = [](const Weight& part) { return sole_layout<Dense>(part) != nullptr; };
+  const auto is_scaled_by_row = [](const Weight& part) {
+    const Fp8* fp8 = sole_layout<Fp8>(part);
+    return fp8 != nullptr && fp8->block_cols >= part.cols;
+  };
+  return std::ranges::all_of(parts, is_dense) || std::ranges::all_of(parts, is_scaled_by_row);
+}
+
+size_t fp8_input_bytes(int rows, int inputs) { return static_cast<size_t>(rows) * inputs + rows * sizeof(float); }
+
+size_t expanded_panel_bytes(int outputs, int inputs, bool gated) {
+  return scratch_aligned(sizeof(uint16_t) * panel_outputs(outputs, inputs, gated) * (gated ? 2 : 1) * inputs);
+}
+
+AttentionScratch attention_scratch(const AttentionSpec& spec, DType dtype, int rows, int partials, int widened_pages) {
+  const size_t row_bytes = dtype_size(dtype) * spec.heads * spec.head_dim;
+  AttentionScratch layout{};
+  layout.partials = scratch_aligned(rows * row_bytes);
+  layout.partial_logs = layout.partials + scratch_aligned(partials * row_bytes);
+  layout.widened = layout.partial_logs + scratch_aligned(sizeof(float) * partials * spec.heads);
+  layout.end = layout.widened + widened_pages * PageLayout{spec.kv_heads, spec.head_dim, dtype}.bytes();
+  return layout;
+}
+
+size_t usual_attention_scratch(const AttentionSpec& spec, DType dtype, const BatchLimits& limits, int widened_pages) {
+  return attention_scratch(spec, dtype, limits.tokens, limits.sequences + 2048, widened_pages).end;
+}
+
+}  // namespace millrace::cuda

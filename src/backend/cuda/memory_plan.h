@@ -1,0 +1,41 @@
+// The sizes of what the CUDA back end allocates. `millrace plan` adds up the same figures without a card.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <variant>
+
+#include "backend/batch.h"
+#include "weights/weight.h"
+
+namespace millrace::cuda {
+
+// More than this in use on a fresh context belongs to other processes.
+inline constexpr size_t kLargestContextBytes = size_t{768} << 20;
+
+inline constexpr size_t kScratchGrowthBytes = size_t{8} << 20;
+
+// Null unless the whole of `weight` has this layout, in its natural column order.
+template <typename Kind>
+const Kind* sole_layout(const Weight& weight) {
+  if (weight.segments.size() != 1 || !weight.input_order.empty()) return nullptr;
+  return std::get_if<Kind>(&weight.segments[0].layout);
+}
+
+// Whether the parts stack into one row-major Matrix: all dense, or all FP8 with scales by channel or tensor.
+bool is_row_major(std::span<const Weight> parts);
+
+// Scratch for a multiply: its inputs as FP8 with their scales, or a panel of a tiled weight in 16 bits.
+size_t fp8_input_bytes(int rows, int inputs);
+size_t expanded_panel_bytes(int outputs, int inputs, bool gated);
+
+// Offsets into Device::scratch. `dtype` is the activations'.
+struct AttentionScratch {
+  size_t partials, partial_logs, widened, end;
+};
+AttentionScratch attention_scratch(const AttentionSpec& spec, DType dtype, int rows, int partials, int widened_pages);
+
+// What attention asks of Device::scratch in all but rare steps.
+size_t usual_attention_scratch(const AttentionSpec& spec, DType dtype, const BatchLimits& limits, int widened_pages);
+
+}  // namespace millrace::cuda
