@@ -61,7 +61,7 @@ def write_model(path: Path, recipe: str, layers: int) -> None:
         values = random_matrix(kind, rows, cols)
         writer.add_tensor(f"{prefix}{name}.weight", values, raw_dtype=gguf.GGMLQuantizationType[kind])
 
-    ones = np.ones(HIDDEN, np.float32)
+    ones: npt.NDArray[np.float32] = np.ones(HIDDEN, np.float32)
     add("", "token_embd", vocabulary, HIDDEN)
     add("", "output", vocabulary, HIDDEN)
     writer.add_tensor("output_norm.weight", ones)
