@@ -10,4 +10,8 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
 list(FILTER sources EXCLUDE REGEX "/absent\\.cpp$")
 millrace_library(backend_cuda HOT SOURCES ${sources} DEPS millrace_backend CUDA::cudart_static)
 target_compile_options(millrace_backend_cuda PRIVATE
-  $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr -Xfatbin=-compress-all -Xptxas=-warn-spills>)
+  $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr -Xfatbin=-compress-all>)
+# The kernels are tuned to Hopper's registers. On older cards, attention with heads of 256 spills one.
+if(CMAKE_CUDA_ARCHITECTURES STREQUAL "90a-real")
+  target_compile_options(millrace_backend_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=-warn-spills>)
+endif()

@@ -56,8 +56,9 @@ class WarpAttention {
   using KeySlice = Slice<kRowBytes / 16, 4>;
   using ValueSlice = Slice<kRowBytes / 32, 8>;
 
-  // A weight times an fp8 value's scale is rounded to FP16, and would often be subnormal without this.
-  static constexpr float kLift = Fp8 ? 64.0F : 1.0F;
+  // A weight times an fp8 value's scale is rounded to FP16. Without this the many small weights of a long context would
+  // vanish. Values past 28,000 overflow, and their row fails.
+  static constexpr float kLift = Fp8 ? 1024.0F : 1.0F;
 
  public:
   __device__ WarpAttention(const AttentionParams& params, const WorkItem& item, int kv_head)

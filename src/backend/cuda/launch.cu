@@ -39,7 +39,8 @@ void launch_kernel(Device& device, const void* kernel, const LaunchShape& shape,
   if (shape.grid.x == 0 || shape.grid.y == 0 || shape.grid.z == 0) return;
   std::array<cudaLaunchAttribute, 3> attributes{};
   cudaLaunchConfig_t config{shape.grid, shape.block, shape.shared_bytes, device.stream(), attributes.data(), 0};
-  if (shape.shared_bytes > 32 * 1024) allow_shared_bytes(kernel, shape.shared_bytes);
+  // Past 48 KiB in all a kernel has to ask, and its static share may be half of that.
+  if (shape.shared_bytes > 16 * 1024) allow_shared_bytes(kernel, shape.shared_bytes);
   if (device.target().kernels == Kernels::sm90) {
     cudaLaunchAttribute& overlap = attributes[config.numAttrs++];
     overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
