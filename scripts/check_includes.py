@@ -23,8 +23,9 @@ RESTS_ON: dict[str, list[str]] = {
     "bench": ["openai", "catalogue"],
     "quantize": ["openai"],
     "serve": ["job"],
+    "eval": ["job", "bench"],
     "plan": ["engine", "catalogue"],
-    "cli": ["job", "plan", "bench", "quantize", "serve"],
+    "cli": ["job", "eval", "plan", "bench", "quantize", "serve"],
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
 CUDA_HEADER = re.compile(r"(cuda|cublas|cudnn|nvml)\w*\.h$|(cuda|cub|cute|cutlass|thrust)/|.*\.cuh$")

@@ -76,6 +76,8 @@ set_up_llama_cpp() {
 
 set_up_tests() {
   need libgtest-dev has_header gtest/gtest.h
+  need bubblewrap command -v bwrap
+  need python3 test -x /usr/bin/python3 -o -x /usr/local/bin/python3 # The one that HumanEval's sandbox sees.
   set_up_build
   set_up_python
 }

@@ -36,18 +36,32 @@ void write_document(const std::filesystem::path& path, const Json& document) {
 
 }  // namespace
 
-ResultFile::ResultFile(std::filesystem::path path, Json settings, bool resume) : path_(std::move(path)) {
-  document_ = {{"format", kResultFormat},
-               {"command", "bench"},
-               {"version", version()},
-               {"hardware",
-                {{"device", nullptr},
-                 {"cpu", cpu_model_name()},
-                 {"cpu_cores", usable_cores()},
-                 {"host_memory_bytes", host_memory().total_bytes}}},
-               {"settings", std::move(settings)},
-               {"complete", false},
-               {"cells", Json::array()}};
+Json result_header(std::string_view command, Json settings) {
+  return {{"format", kResultFormat},
+          {"command", command},
+          {"version", version()},
+          {"hardware",
+           {{"device", nullptr},
+            {"cpu", cpu_model_name()},
+            {"cpu_cores", usable_cores()},
+            {"host_memory_bytes", host_memory().total_bytes}}},
+          {"settings", std::move(settings)},
+          {"complete", false}};
+}
+
+void save_result_file(const std::filesystem::path& path, const Json& document) {
+  if (path.empty()) return;
+  if (is_replaceable(path)) {
+    write_document(path.string() + ".tmp", document);
+    std::filesystem::rename(path.string() + ".tmp", path);
+  } else if (document["complete"] == true) {
+    write_document(path, document);
+  }
+}
+
+ResultFile::ResultFile(std::filesystem::path path, Json settings, bool resume)
+    : path_(std::move(path)), document_(result_header("bench", std::move(settings))) {
+  document_["cells"] = Json::array();
   if (resume && std::filesystem::exists(path_)) {
     Json earlier = read_json_file(path_);
     for (const char* key : {"format", "command", "version", "settings"}) {
@@ -68,22 +82,12 @@ ResultFile::ResultFile(std::filesystem::path path, Json settings, bool resume) :
 void ResultFile::add(Json cell) {
   if (document_["hardware"]["device"].is_null()) document_["hardware"]["device"] = cell["device"];
   document_["cells"].push_back(std::move(cell));
-  save();
+  save_result_file(path_, document_);
 }
 
 void ResultFile::finish() {
   document_["complete"] = true;
-  save();
-}
-
-void ResultFile::save() const {
-  if (path_.empty()) return;
-  if (is_replaceable(path_)) {
-    write_document(path_.string() + ".tmp", document_);
-    std::filesystem::rename(path_.string() + ".tmp", path_);
-  } else if (document_["complete"] == true) {
-    write_document(path_, document_);
-  }
+  save_result_file(path_, document_);
 }
 
 }  // namespace millrace

@@ -2,10 +2,17 @@
 #pragma once
 
 #include <filesystem>
+#include <string_view>
 
 #include "base/json.h"
 
 namespace millrace {
+
+// What every command's result file begins with. `complete` is false.
+Json result_header(std::string_view command, Json settings);
+
+// Replaces the file whole. A pipe or a link gets only a document that is `complete`, and an empty `path` nothing.
+void save_result_file(const std::filesystem::path& path, const Json& document);
 
 class ResultFile {
  public:
@@ -17,8 +24,6 @@ class ResultFile {
   void finish();
 
  private:
-  void save() const;
-
   std::filesystem::path path_;
   Json document_;
 };

@@ -21,15 +21,6 @@ constexpr std::string_view kCommonWords[] = {
     "city",  "name",  "team",  "idea",  "body",  "back",  "face",  "level", "door",  "art",   "war",   "party", "air",
     "force", "light", "field", "road",  "paper", "music", "tree",  "table", "river", "food",  "land",  "fire"};
 
-std::string api_root(std::string url) {
-  if (!url.starts_with("http://") && !url.starts_with("https://"))
-    fail_usage("--url must begin with http:// or https://");
-  // The URL goes into result files, so it must hold no secret.
-  if (url.find_first_of("@?#") != std::string::npos) fail_usage("--url takes no user or query: see --api-key-env");
-  while (url.ends_with('/')) url.pop_back();
-  return url.find('/', url.find("//") + 2) == std::string::npos ? url + "/v1" : url;
-}
-
 class UrlTarget : public Target {
  public:
   UrlTarget(const ServerOptions& options, std::string model)
@@ -116,6 +107,15 @@ class UrlTarget : public Target {
 };
 
 }  // namespace
+
+std::string api_root(std::string url) {
+  if (!url.starts_with("http://") && !url.starts_with("https://"))
+    fail_usage("--url must begin with http:// or https://");
+  // The URL goes into result files, so it must hold no secret.
+  if (url.find_first_of("@?#") != std::string::npos) fail_usage("--url takes no user or query: see --api-key-env");
+  while (url.ends_with('/')) url.pop_back();
+  return url.find('/', url.find("//") + 2) == std::string::npos ? url + "/v1" : url;
+}
 
 std::string first_served_model(const ServerOptions& options) {
   const std::string url = api_root(options.url) + "/models";

@@ -15,6 +15,9 @@ struct ServerOptions {
   double timeout_seconds = 600;
 };
 
+// Checks a URL that the user gave, and returns it without a final slash.
+std::string api_root(std::string url);
+
 // The first model that the server lists.
 std::string first_served_model(const ServerOptions& options);
 

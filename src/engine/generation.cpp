@@ -113,14 +113,17 @@ void Generation::ask_prompt_scores(const OutputRows& rows) {
   for (int i = 0; i < rows.count; ++i) {
     const int next = rows.end - rows.count + i + 1;
     if (next == prompt_length()) break;
-    prompt_answers_.push_back(readout().score(rows.first + i, tokens.subspan(next, 1), *request_.prompt_logprobs));
+    std::vector<Token> targets = candidates_at(next - 1);
+    targets.insert(targets.begin(), tokens[next]);
+    prompt_answers_.push_back(readout().score(rows.first + i, targets, *request_.prompt_logprobs));
   }
 }
 
 bool Generation::commit_prompt_scores() {
   if (prompt_answers_.empty()) return true;
   for (const int answer : prompt_answers_) {
-    std::optional<PositionLogprobs> scores = read_scores(answer, *request_.prompt_logprobs);
+    const auto candidates = static_cast<int>(candidates_at(prompt_logprobs_.size()).size());
+    std::optional<PositionLogprobs> scores = read_scores(answer, *request_.prompt_logprobs, candidates);
     if (!scores) return false;
     prompt_logprobs_.push_back(std::move(*scores));
   }
@@ -129,10 +132,14 @@ bool Generation::commit_prompt_scores() {
   return true;
 }
 
-std::optional<PositionLogprobs> Generation::read_scores(int answer, int top) const {
-  const std::span<const TokenLogprob> scores = readout().scores(answer, 1 + top);
+std::vector<Token> Generation::candidates_at(size_t position) const {
+  return request_.prompt_candidates.empty() ? std::vector<Token>() : request_.prompt_candidates[position];
+}
+
+std::optional<PositionLogprobs> Generation::read_scores(int answer, int top, int candidates) const {
+  const std::span<const TokenLogprob> scores = readout().scores(answer, 1 + candidates + top);
   if (std::isnan(scores[0].logprob)) return {};
-  return PositionLogprobs{scores[0], {scores.begin() + 1, scores.end()}};
+  return PositionLogprobs{scores[0], {scores.end() - top, scores.end()}, {scores.begin() + 1, scores.end() - top}};
 }
 
 // A row of logits yields one draw, so each further choice computes the prompt's last token again.

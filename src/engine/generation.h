@@ -52,7 +52,8 @@ class Generation final : public Task {
 
   void ask_prompt_scores(const OutputRows& rows);
   bool commit_prompt_scores();
-  std::optional<PositionLogprobs> read_scores(int answer, int top) const;
+  std::vector<Token> candidates_at(size_t position) const;
+  std::optional<PositionLogprobs> read_scores(int answer, int top, int candidates = 0) const;
 
   void begin_choices();
   void ask_token(Choice& choice, int row);

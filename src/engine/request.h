@@ -41,6 +41,8 @@ struct Generate {
   bool stop_on_repetition = false;     // End a choice that only repeats itself.
   std::optional<int> logprobs;         // Wanted, with this many alternatives.
   std::optional<int> prompt_logprobs;  // Likewise, for each prompt token but the first.
+  // With prompt_logprobs: [prompt tokens - 1, any], further tokens to score in the place of each.
+  std::vector<std::vector<Token>> prompt_candidates;
   std::shared_ptr<const Grammar> grammar;
   bool continues_text = false;  // A raw completion: its first token keeps a leading space.
   bool skip_special_tokens = true;
@@ -72,6 +74,7 @@ enum class FinishReason { none, stop, length, repetition, cancelled, error };
 struct PositionLogprobs {
   TokenLogprob chosen;
   std::vector<TokenLogprob> top;
+  std::vector<TokenLogprob> candidates;  // Those of Generate::prompt_candidates, in their order.
 };
 
 // What one choice has added since its previous event. Each choice ends with exactly one event that has a `finish`.

@@ -68,6 +68,14 @@ void check_generate(const Request& request, const Generate& task, const EngineIn
   const int most_logprobs = std::min(kMaxTopLogprobs, info.vocab_size);
   check_range("logprobs", task.logprobs.value_or(0), 0, most_logprobs);
   check_range("prompt_logprobs", task.prompt_logprobs.value_or(0), 0, most_logprobs);
+  if (!task.prompt_candidates.empty() &&
+      (!task.prompt_logprobs || task.prompt_candidates.size() + 1 != request.prompt.size())) {
+    fail_request("prompt_candidates",
+                 "`prompt_candidates` needs `prompt_logprobs`, and a list for each prompt token but the first");
+  }
+  for (const std::vector<Token>& candidates : task.prompt_candidates) {
+    check_ids(candidates, info.vocab_size, "prompt_candidates");
+  }
 
   check_ids(task.stop_tokens, info.vocab_size, "stop_token_ids");
   if (task.grammar && !task.stop_tokens.empty()) {

@@ -120,6 +120,25 @@ TEST_P(Generating, StopsARowThatOnlyRepeatsItself) {
   EXPECT_EQ(event.tokens.size(), 128U);
 }
 
+TEST(Generation, ScoresCandidatesAtEveryPositionOfAChunkedPrompt) {
+  TinyEngine tiny({.is_gpu = true, .step_tokens = 7});
+  Request request = generation("The wheel turns while the water runs.", 0);
+  task(request).prompt_logprobs = 3;
+  const Event plain = tiny.run(request);
+  for (const PositionLogprobs& position : plain.prompt_logprobs) {
+    task(request).prompt_candidates.push_back({position.top[2].token, position.chosen.token});
+  }
+  const Event scored = tiny.run(request);
+  for (size_t i = 0; i < plain.prompt_logprobs.size(); ++i) {
+    const PositionLogprobs& position = scored.prompt_logprobs.at(i);
+    EXPECT_EQ(position.top.at(0).token, plain.prompt_logprobs[i].top[0].token);
+    EXPECT_EQ(position.candidates.at(0).logprob, plain.prompt_logprobs[i].top[2].logprob);
+    EXPECT_EQ(position.candidates.at(1).logprob, plain.prompt_logprobs[i].chosen.logprob);
+  }
+  task(request).prompt_candidates.pop_back();
+  EXPECT_THROW(tiny.engine->submit(request, [](const Event&) {}), Error);
+}
+
 TEST(Repetition, NeedsFourRoundsOfALongLoop) {
   std::vector<Token> tokens;
   for (int i = 0; i < 400; ++i) {
