@@ -120,6 +120,7 @@ class RunCommand final : public Command {
     }
     const std::filesystem::path folder = std::filesystem::absolute(json_path_).parent_path();
     if (!std::filesystem::is_directory(folder)) fail("the folder for --json, {}, does not exist", folder.string());
+    if (!std::filesystem::exists(json_path_)) require_writable_folder_of(json_path_);
   }
 
   ExitCode show_dry_run() const {

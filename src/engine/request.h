@@ -64,10 +64,14 @@ struct Embed {
 struct Request {
   std::vector<Token> prompt;
   std::variant<Generate, Choose, Embed> task;
-  int adapter = -1;         // An index into EngineOptions::adapters; -1: the base model.
-  uint64_t number = 0;      // A job's row number: unseeded requests with equal numbers draw equal random numbers.
-  bool background = false;  // Takes only the capacity that other requests leave.
+  int adapter = -1;           // An index into EngineOptions::adapters; -1: the base model.
+  uint64_t number = 0;        // A job's row number: unseeded requests with equal numbers draw equal random numbers.
+  bool background = false;    // Takes only the capacity that other requests leave.
+  bool reuses_prefix = true;  // Starts from what the prefix cache holds of its prompt.
 };
+
+// The Error::code of a request whose outputs are not finite.
+inline constexpr const char* kUnusableOutput = "unusable_model_output";
 
 enum class FinishReason { none, stop, length, repetition, cancelled, error };
 

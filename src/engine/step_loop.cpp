@@ -38,6 +38,9 @@ void StepLoop::run() {
 // that a sequence which stops at N rides along for one more step. A CPU has run each op when its call returns, and
 // would gain nothing for that price.
 void StepLoop::step() {
+  // Attention gives a later token's value the weight zero, and zero times NaN is NaN. So a row that is not finite may
+  // have spoiled the prefix that it computed, for every row that would share it.
+  if (std::exchange(context_.has_spoiled_pages, false)) scheduler_.forget_prefixes();
   const StepPlan& plan = scheduler_.next();
   if (plan.entries.empty()) {
     MILLRACE_CHECK(fence_ != nullptr);

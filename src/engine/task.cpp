@@ -8,7 +8,10 @@ namespace millrace {
 Task::Task(TaskContext& context, std::shared_ptr<Recipient> recipient, Request& request)
     : context_(context),
       recipient_(std::move(recipient)),
-      prompt_{.tokens = std::move(request.prompt), .adapter = request.adapter, .background = request.background},
+      prompt_{.tokens = std::move(request.prompt),
+              .adapter = request.adapter,
+              .background = request.background,
+              .reuses_prefix = request.reuses_prefix},
       prompt_length_(static_cast<int>(prompt_.tokens.size())),
       open_choices_(static_cast<int>(recipient_->choices.size())) {
   prompt_.first_output = prompt_length_ - 1;
@@ -49,10 +52,11 @@ Event& Task::post_end(int choice, FinishReason finish) {
   Event& event = *(post(choice).end = std::make_unique<Event>());
   event.finish = finish;
   if (finish == FinishReason::error) {
+    context_.has_spoiled_pages = true;
     event.error = Error(
         "the model gave no usable output for this prompt: its values are not finite, or a schema allows none of its "
         "tokens. If it runs in float16, try --dtype bfloat16",
-        ErrorKind::invalid_request, {}, "unusable_model_output");
+        ErrorKind::invalid_request, {}, kUnusableOutput);
   }
   return event;
 }

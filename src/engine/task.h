@@ -30,6 +30,7 @@ struct TaskContext {
   std::vector<Update> updates;
   int64_t prompt_tokens = 0;
   int64_t cached_tokens = 0;
+  bool has_spoiled_pages = false;  // Some output was not finite since the last step was planned.
 };
 
 // One sequence's outputs in a step: `count` rows, for the positions that end at `end`.

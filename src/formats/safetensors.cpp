@@ -74,6 +74,10 @@ void add_safetensors(const std::filesystem::path& path, TensorTable& table) {
     if (name != "__metadata__") tensors.push_back(parse_entry(file, name, entry, data));
   }
   expect_disjoint(tensors);
+  // The format allows no byte outside a tensor. Two copies that were written into one file leave such bytes.
+  size_t unused = data.size();
+  for (const StoredTensor& tensor : tensors) unused -= tensor.data.size();
+  if (unused > 0) fail("{} has {} bytes that belong to no tensor, so it is corrupt: fetch it again", file, unused);
   for (StoredTensor& tensor : tensors) table.add(std::move(tensor));
 }
 

@@ -26,11 +26,15 @@ struct Abandoned {};
 
 std::filesystem::path partial_path(const std::filesystem::path& blob) { return blob.string() + ".incomplete"; }
 
+bool is_whole(const std::filesystem::path& blob, const RemoteFile& file) {
+  return std::filesystem::exists(blob) && size_on_disk(blob) == file.size;
+}
+
 class WritableFile {
  public:
   explicit WritableFile(const std::filesystem::path& path) : path_(path) {
     make_parent_folders(path);
-    descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     check(descriptor_ >= 0);
   }
   ~WritableFile() { close(descriptor_); }
@@ -48,7 +52,9 @@ class WritableFile {
   int descriptor_ = -1;
 };
 
-// A blob's ".incomplete" file, and the hash of what it holds so far.
+// A blob's ".incomplete" file, and the hash of what it holds so far. Some cluster file systems grant every lock, so
+// another process may be writing it too. Each byte therefore goes to its own place, and the file never shrinks below
+// its full size.
 class PartialBlob {
  public:
   PartialBlob(const std::filesystem::path& path, const RemoteFile& file, Progress& progress)
@@ -67,23 +73,28 @@ class PartialBlob {
     if (offset != size_) clear();
     MILLRACE_CHECK(offset == size_);
     hash_.update(bytes);
-    size_ += bytes.size();
     progress_.advance(std::ssize(bytes));
     while (!bytes.empty()) {
-      const ssize_t written = ::write(out_.descriptor(), bytes.data(), bytes.size());
+      const ssize_t written = pwrite(out_.descriptor(), bytes.data(), bytes.size(), static_cast<off_t>(size_));
       out_.check(written > 0);
+      size_ += written;
       bytes.remove_prefix(written);
     }
   }
 
-  // Empties the file if it is not what the hub lists.
+  // Goes back to the start if the file is not what the hub lists.
   bool verify() {
     if (size_ != file_.size || hash_.finish() != file_.hash) {
       clear();
       return false;
     }
-    out_.check(fsync(out_.descriptor()) == 0);
+    out_.check(ftruncate(out_.descriptor(), static_cast<off_t>(size_)) == 0 && fsync(out_.descriptor()) == 0);
     return true;
+  }
+
+  // A process that shared the file may have been first, and a third may have begun another under the old name.
+  void rename_to(const std::filesystem::path& blob) const {
+    if (!is_whole(blob, file_)) std::filesystem::rename(partial_path(blob), blob);
   }
 
  private:
@@ -95,7 +106,6 @@ class PartialBlob {
   }
 
   void clear() {
-    out_.check(ftruncate(out_.descriptor(), 0) == 0);
     progress_.advance(-static_cast<int64_t>(size_));
     size_ = 0;
     hash_ = fresh_hash();
@@ -122,7 +132,7 @@ struct Downloads {
       lock.check(flock(lock.descriptor(), LOCK_EX) == 0);
     }
     const std::filesystem::path blob = cache.blob(file);
-    if (std::filesystem::exists(blob) && size_on_disk(blob) == file.size) return;
+    if (is_whole(blob, file)) return;
 
     PartialBlob partial(partial_path(blob), file, progress);
     const auto complete = [&] {
@@ -141,7 +151,7 @@ struct Downloads {
           "it recurs, check any proxy or mirror on the way",
           file.path, file.hash);
     }
-    std::filesystem::rename(partial_path(blob), blob);
+    partial.rename_to(blob);
   }
 };
 

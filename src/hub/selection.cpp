@@ -29,16 +29,6 @@ std::string gguf_hint(const std::string& repo, const FileSet& files) {
   return names.empty() ? "" : ". Name one of its GGUF files, as " + repo + ":FILE, from: " + dump_json(names);
 }
 
-// "name-00001-of-00003.gguf" comes with its siblings.
-bool is_same_gguf(std::string_view wanted, std::string_view file) {
-  constexpr size_t kNumber = std::string_view("00001").size();
-  constexpr size_t kTail = std::string_view("-of-00003.gguf").size();
-  if (wanted.size() < kNumber + kTail || !wanted.substr(wanted.size() - kTail).starts_with("-of-"))
-    return file == wanted;
-  return file.size() == wanted.size() && file.ends_with(wanted.substr(wanted.size() - kTail)) &&
-         file.starts_with(wanted.substr(0, wanted.size() - kTail - kNumber));
-}
-
 FileSet indexed_shards(const std::filesystem::path& index_path, const std::string& repo) {
   const Json index = read_json_file(index_path);
   const auto map = index.find("weight_map");
@@ -65,6 +55,15 @@ FileSet freely_named_weights(const FileSet& files) {
 }
 
 }  // namespace
+
+bool is_same_gguf(std::string_view wanted, std::string_view file) {
+  constexpr size_t kNumber = std::string_view("00001").size();
+  constexpr size_t kTail = std::string_view("-of-00003.gguf").size();
+  if (wanted.size() < kNumber + kTail || !wanted.substr(wanted.size() - kTail).starts_with("-of-"))
+    return file == wanted;
+  return file.size() == wanted.size() && file.ends_with(wanted.substr(wanted.size() - kTail)) &&
+         file.starts_with(wanted.substr(0, wanted.size() - kTail - kNumber));
+}
 
 std::vector<std::string> select_files(const FileQuery& query, const FileSet& files,
                                       const std::function<std::filesystem::path(const std::string&)>& fetch) {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace millrace {
@@ -19,6 +20,9 @@ struct FileQuery {
 
   auto operator<=>(const FileQuery&) const = default;
 };
+
+// Whether `file` is `wanted` or, for a name such as "name-00001-of-00003.gguf", another of its parts.
+bool is_same_gguf(std::string_view wanted, std::string_view file);
 
 // `fetch` makes one of `files` local; it is called for a sharded model's index. Throws if something needed is absent.
 std::vector<std::string> select_files(const FileQuery& query, const std::set<std::string>& files,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 #include <initializer_list>
 
@@ -23,9 +24,24 @@ std::string setting(std::initializer_list<const char*> names, const std::string&
   return fallback;
 }
 
+// $NAME and ${NAME}, as a service's or a container's settings leave them. One that is not set stays as it is.
+std::string with_variables(std::string path) {
+  constexpr const char* kNameLetters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
+  for (size_t at = path.find('$'); at != std::string::npos; at = path.find('$', at)) {
+    const size_t braces = path[at + 1] == '{' ? 1 : 0;
+    const size_t start = at + 1 + braces;
+    const size_t end = std::min(path.find_first_not_of(kNameLetters, start), path.size());
+    const char* value = std::getenv(path.substr(start, end - start).c_str());
+    const bool expands = value != nullptr && (braces == 0 || path[end] == '}');
+    if (expands) path.replace(at, end + braces - at, value);
+    at += expands ? std::strlen(value) : 1;
+  }
+  return path;
+}
+
 std::filesystem::path path_setting(std::initializer_list<const char*> names, const std::filesystem::path& fallback) {
   const std::string path = setting(names, fallback.string());
-  return path.starts_with("~/") ? setting({"HOME"}, ".") + path.substr(1) : path;
+  return with_variables(path == "~" || path.starts_with("~/") ? setting({"HOME"}, ".") + path.substr(1) : path);
 }
 
 bool is_switched_on(std::initializer_list<const char*> names) {

@@ -11,6 +11,7 @@
 #include "base/progress.h"
 #include "base/thread_pool.h"
 #include "hub/hub.h"
+#include "hub/selection.h"
 #include "job/disk/file.h"
 #include "job/table/table_question.h"
 #include "job/task.h"
@@ -29,16 +30,25 @@ void add_present(const std::filesystem::path& folder, std::initializer_list<cons
   }
 }
 
+Paths gguf_parts(const std::filesystem::path& file) {
+  std::set<std::filesystem::path> parts = {std::filesystem::absolute(file)};
+  std::error_code unlisted;
+  for (const auto& entry : std::filesystem::directory_iterator(parts.begin()->parent_path(), unlisted)) {
+    if (is_same_gguf(file.filename().string(), entry.path().filename().string())) parts.insert(entry.path());
+  }
+  return {parts.begin(), parts.end()};
+}
+
 // Only what the loader reads: one copy of a model often has more files than another.
 Paths model_files(const std::filesystem::path& model, bool with_weights) {
-  if (!std::filesystem::is_directory(model)) return {model};
+  if (!std::filesystem::is_directory(model)) return gguf_parts(model);
   Paths files;
   add_present(model, {"tokenizer.json"}, files);
   if (files.empty()) add_present(model, {"tokenizer.model"}, files);
   if (files.empty()) add_present(model, {"vocab.json", "merges.txt"}, files);
   add_present(model,
               {"config.json", "generation_config.json", "tokenizer_config.json", "chat_template.jinja",
-               "quantize_config.json", "quant_config.json"},
+               "quantize_config.json", "quant_config.json", "added_tokens.json", "special_tokens_map.json"},
               files);
   if (!with_weights) return files;
   std::set<std::filesystem::path> weights;

@@ -54,6 +54,10 @@ struct Job::State {
     record = {dump_json(identity), source.input.rows(), resumes ? journal.job()->stamp : new_job_stamp(spec.engine)};
     earlier_seconds = resumes ? journal.seconds_spent() : 0;
     find_work();
+    if (work.empty()) return;
+    // These files are written last, which would be a late time to learn that they cannot be.
+    require_writable_folder_of(output.path());
+    if (!output.errors_path().empty()) require_writable_folder_of(output.errors_path());
   }
 
   bool can_resume(const Json& identity) const {
@@ -199,6 +203,7 @@ JobSummary Job::write_output() {
   State& job = *state_;
   const Stopwatch writing;
   const bool has_run = job.has_begun;
+  job.source.input.check_for_growth();
   std::optional<Grades> grades;
   if (job.resumes && !has_run) grades = job.output.check(job.source, job.journal);
   // A new job that never got to run has nothing to show, and must not clear away what it was to replace.

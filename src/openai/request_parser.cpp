@@ -19,8 +19,14 @@ namespace {
 constexpr int kCompletionsDefaultTokens = 16;
 
 // These label a request for the provider's own records and have no bearing on the answer.
-constexpr std::string_view kBookkeepingFields[] = {
-    "user", "metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key", "prompt_cache_retention"};
+constexpr std::string_view kBookkeepingFields[] = {"user",
+                                                   "metadata",
+                                                   "store",
+                                                   "service_tier",
+                                                   "safety_identifier",
+                                                   "prompt_cache_key",
+                                                   "prompt_cache_retention",
+                                                   "prompt_cache_options"};
 
 // A string, an array of ids, or an array of either. Each result is a string or an array.
 std::vector<const Json*> list_prompts(Fields& body, std::string_view name, int choices) {

@@ -50,6 +50,7 @@ PageTables::PageTables(const SchedulerConfig& config)
 
 PrefixMatch PageTables::match(const Sequence& sequence) {
   PrefixMatch best;
+  if (!sequence.reuses_prefix) return best;
   PrefixNode* node = nullptr;
   std::vector<int> last_gap(windows_.size(), -1);
   for (int page = 0; page < sequence.first_output / kTokensPerPage; ++page) {

@@ -46,6 +46,7 @@ class PageTables {
   void release_sources(const std::vector<PageMove>& copies);
 
   void release(Sequence& sequence);
+  void forget_prefixes() { cache_.forget_all(); }
 
  private:
   PageId take();

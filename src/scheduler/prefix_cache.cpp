@@ -53,4 +53,8 @@ void PrefixCache::forget(PageId page) {
   point(owners_[page], nullptr);
 }
 
+void PrefixCache::forget_all() {
+  for (PageId page = 0; page < std::ssize(owners_) && !nodes_.empty(); ++page) forget(page);
+}
+
 }  // namespace millrace

@@ -47,6 +47,7 @@ class PrefixCache {
   void publish(PrefixNode* node, int group, PageId page);
   bool is_published(PageId page) const { return owners_[page] != nullptr; }
   void forget(PageId page);  // Its contents are about to change.
+  void forget_all();
 
  private:
   struct Hash {

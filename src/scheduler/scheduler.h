@@ -62,6 +62,9 @@ class Scheduler {
 
   void remove(SequenceId id);
 
+  // Empties the prefix cache. Running sequences keep the pages that they hold.
+  void forget_prefixes() { tables_.forget_prefixes(); }
+
   // Valid until the next call. Empty only if every sequence that could run waits for its owner to append or remove.
   const StepPlan& next();
 

@@ -39,6 +39,7 @@ struct SequenceSpec {
   int forks = 0;         // How many forks of it will grow likewise.
   int adapter = -1;
   bool background = false;
+  bool reuses_prefix = true;
 };
 
 struct Sequence : SequenceSpec {

@@ -74,6 +74,10 @@ ChatMessage read_message(const Json& json, size_t index) {
   bool has_content = false;
   for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) {
     if (key == "role" || value.is_null() || (key == "tool_calls" && value.empty())) continue;
+    // OpenAI reads these as the turn's content, and no template does.
+    if (key == "function_call" || key == "audio") {
+      refuse_field(index, "." + key, "is not supported: give 'content' or 'tool_calls'");
+    }
     if (key == "content") {
       message.content = read_content(value, index);
       has_content = true;

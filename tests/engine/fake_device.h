@@ -21,7 +21,9 @@ struct FakeDeviceOptions {
   bool is_gpu = false;
   size_t free_bytes = 0;
   float logit_scale = 1;
-  bool computes = true;  // Without, the forward pass does nothing and every sampled token is 1.
+  bool computes = true;   // Without, the forward pass does nothing and every sampled token is 1.
+  int healthy_steps = 0;  // Above 0: `later_fault` sets in after so many.
+  DeviceFault later_fault = DeviceFault::none;
 };
 
 class FakeDevice final : public Backend {
@@ -44,6 +46,7 @@ class FakeDevice final : public Backend {
   std::unique_ptr<Fence> fence() override { return std::make_unique<LateFence>(*this, std::exchange(downloads_, {})); }
 
   void replay(uint64_t /*key*/, const std::function<void()>& enqueue) override {
+    if (options_.healthy_steps > 0 && ++steps_ > options_.healthy_steps) fault = options_.later_fault;
     fault.wait(DeviceFault::enqueue_blocks);
     if (options_.computes) enqueue();
   }
@@ -121,6 +124,7 @@ class FakeDevice final : public Backend {
   std::unique_ptr<Backend> cpu_ = make_cpu_backend({.dtype = DType::f32, .deterministic = true, .threads = 1});
   const PackedWeight* head_ = nullptr;
   Downloads downloads_;
+  int64_t steps_ = 0;
 };
 
 }  // namespace millrace::testing

@@ -59,6 +59,11 @@ def test_split_file(millrace, build_dir, tmp_path):
     first, second, third = sorted(tmp_path.glob("m-*.gguf"))
     assert logprob_error(millrace, first, model) < TOLERANCE
     assert_same_weights(build_dir, third, model)
+    (tmp_path / "in.csv").write_text("text\nHi\n")
+    job = ["run", first, "-i", tmp_path / "in.csv", "-o", tmp_path / "out.csv", "--prompt={text}", "--embed"]
+    millrace(*job)
+    third.write_bytes(third.read_bytes() + bytes(32))
+    assert "What changed: the model" in millrace(*job, code=1).stderr
     second.unlink()
     assert f"{second} is missing" in millrace("tokenize", first, input="", code=1).stderr
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ import huggingface_hub
 import numpy as np
 import pytest
 from byte_tokenizer import write_byte_tokenizer
+from confinement import bound_by_permissions, with_disk_of
 from mock_hub import MockHub, Reply, blob_hash
 from safetensors.numpy import save
 from scoring import completion, run_batch
@@ -274,6 +276,68 @@ def test_processes_share_one_download(hub, user, files):
     with ThreadPoolExecutor() as pool:
         results = list(pool.map(user.run, [REPO] * 3))
     assert results[0] == results[1] == results[2] and hub.downloaded() == sorted(files)
+
+
+def test_two_writers_of_one_file_where_locks_do_not_work(hub, user, files):
+    hub.publish(REPO, files)
+    others = []
+
+    def let_another_process_overtake(reply):
+        if reply.status == 206:
+            tamper_with_weights(hub, lambda reply: reply)
+            shutil.rmtree(user.cache / ".locks")
+            others.append(user.run())
+        return replace(reply, cut_after=20_000) if reply.status == 200 else reply
+
+    tamper_with_weights(hub, let_another_process_overtake)
+    assert [user.run()] == others
+    assert (user.blobs / blob_hash(WEIGHTS, files[WEIGHTS])).read_bytes() == files[WEIGHTS]
+
+
+def test_a_download_goes_on_after_a_full_disk(hub, user, files, millrace):
+    hub.publish(REPO, files)
+    log = millrace("chat", REPO, "-p", "Hi", env=user.env, code=1, **with_disk_of(50_000)).stderr
+    assert "File too large. HF_HOME chooses another place" in log
+    user.run()
+    assert [seen.range for seen in hub.seen if seen.server == "cdn"] == [None, "bytes=50000-"]
+
+
+def test_a_cache_that_cannot_be_written_serves_what_it_holds(hub, user, files, millrace):
+    hub.publish(REPO, files)
+    options = {"input": '"Hi"\n', "env": user.env} | bound_by_permissions()
+    millrace("tokenize", REPO, **options)
+    for path in [user.cache, *user.cache.rglob("*")]:
+        path.chmod(0o555)
+    millrace("tokenize", REPO, **options)
+    log = millrace("chat", REPO, "-p", "Hi", code=1, **options).stderr
+    assert "Permission denied" in log and "HF_HOME" in log
+
+
+def test_a_renamed_repository_is_followed(hub, user, files):
+    hub.publish("maker/renamed", files)
+    hub.tamper = lambda seen, reply: (
+        Reply(307, {"Location": seen.path.replace(REPO, "maker/renamed")}) if REPO in seen.path else reply
+    )
+    assert user.run() == user.run("maker/renamed")
+
+
+@pytest.mark.parametrize(("redirects", "code"), [(10, 0), (11, 1)])
+def test_the_limit_on_redirects(hub, user, files, millrace, redirects, code):
+    hub.publish(REPO, files)
+    hub.tamper = lambda seen, reply: Reply(302, {"Location": seen.path}) if len(hub.seen) <= redirects else reply
+    log = millrace("tokenize", REPO, input="", env=user.env, code=code).stderr
+    assert ("redirects more than 10 times" in log) == bool(code)
+
+
+def test_variables_in_a_path_are_expanded_as_huggingface_hub_does(hub, user, files, tmp_path):
+    hub.publish(REPO, files)
+    user.run(HF_HOME="$DISK/${TEAM}s/$UNSET_HERE/${TEAM/$", DISK=str(tmp_path), TEAM="a$DISK")
+    assert (tmp_path / "a$DISKs/$UNSET_HERE/${TEAM/$/hub").is_dir()
+
+
+def test_bytes_that_belong_to_no_tensor_are_refused(hub, user, files):
+    hub.publish(REPO, files | {WEIGHTS: files[WEIGHTS] + files[WEIGHTS][-999:]})
+    assert "999 bytes that belong to no tensor" in user.error()
 
 
 def test_the_cache_can_be_put_elsewhere(hub, user, files, tmp_path):

@@ -46,6 +46,12 @@ def test_max_completion_tokens(client):
     assert (answer.usage.completion_tokens, answer.choices[0].finish_reason) == (3, "length")
 
 
+def test_openais_bookkeeping_changes_nothing(client):
+    labels = {"user": "u", "safety_identifier": "s", "metadata": {"a": "b"}, "store": False, "service_tier": "flex"}
+    labels |= {"prompt_cache_key": "k", "prompt_cache_retention": "24h", "prompt_cache_options": {"mode": "implicit"}}
+    assert chat(client, seed=1, max_tokens=9, extra_body=labels).choices == chat(client, seed=1, max_tokens=9).choices
+
+
 def test_content_parts_equal_a_string_and_an_image_is_refused(server, client):
     def tokens(wrap):
         messages = [{"role": "system", "content": wrap("Be brief")}, {"role": "user", "content": wrap("Hello")}]

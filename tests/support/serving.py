@@ -26,14 +26,15 @@ def wait_for(condition, seconds=120):
 class Server:
     """On leaving its `with` block, the server must stop cleanly: that is where a sanitizer reports leaks."""
 
-    def __init__(self, build_dir, model, state_dir, *flags, key=None):
+    def __init__(self, build_dir, model, state_dir, *flags, key=None, program="millrace", **options):
         self.key = key
         self.folder = tempfile.TemporaryDirectory()
         self.log = Path(self.folder.name) / "log"
         environment = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")}
-        command = [build_dir / "millrace", "serve", model, "--port=0", "--state-dir", state_dir, *flags]
+        command = [build_dir / program, "serve", model, "--port=0", "--state-dir", state_dir, *flags]
         with self.log.open("w") as log:
-            self.process = subprocess.Popen(command + (["--api-key", key] if key else []), stderr=log, env=environment)
+            command += ["--api-key", key] if key else []
+            self.process = subprocess.Popen(command, stderr=log, **{"env": environment} | options)
         self.port = int(wait_for(self.find_port)[1])
         self.url = f"http://127.0.0.1:{self.port}"
 

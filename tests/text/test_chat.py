@@ -200,6 +200,7 @@ def test_openais_spellings_mean_what_templates_expect(tokenize, toy_model):
         ([{"role": "user"}], "messages[0].content is missing"),
         (turns("user", 5), "messages[0].content must be"),
         (turns("user", [{"type": "image_url"}]), "messages[0].content[0]"),
+        ([{"role": "assistant", "function_call": {"name": "f"}}], "messages[0].function_call is not supported"),
         ([{"role": "assistant", "tool_calls": [1]}], "tool_calls[0].function"),
         (
             [{"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{"}}]}],

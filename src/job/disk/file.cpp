@@ -128,6 +128,12 @@ void sync_folder_of(const std::filesystem::path& path) {
   if (fsync(folder.descriptor()) != 0 && errno != EINVAL && errno != ENOTSUP) folder.fail_to("write to");
 }
 
+void require_writable_folder_of(const std::filesystem::path& path) {
+  if (access(std::filesystem::absolute(path).parent_path().c_str(), W_OK) != 0) {
+    fail("cannot write to the folder of {}: {}", path.string(), system_error_text());
+  }
+}
+
 std::filesystem::path with_suffix(const std::filesystem::path& path, std::string_view suffix) {
   return std::filesystem::path(path) += suffix;
 }

@@ -56,6 +56,9 @@ class File {
 // Makes the creation or renaming of `path` survive a power cut.
 void sync_folder_of(const std::filesystem::path& path);
 
+// Throws unless a file can be made beside `path`.
+void require_writable_folder_of(const std::filesystem::path& path);
+
 std::filesystem::path with_suffix(const std::filesystem::path& path, std::string_view suffix);
 
 // Whether both lead to one file, through any links. Neither need exist.

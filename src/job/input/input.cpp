@@ -41,7 +41,7 @@ char line_end_of(std::string_view text) {
 // One pass over the mapped file, which finds the rows.
 class Input::Scanner {
  public:
-  explicit Scanner(Input& input) : input_(input), mapped_bytes_(input.text_.file.size()) {
+  explicit Scanner(Input& input) : input_(input), mapped_bytes_(input.opened_bytes_) {
     if (mapped_bytes_ == 0) return;
     mapping_ = mmap(nullptr, mapped_bytes_, PROT_READ, MAP_PRIVATE, input.text_.file.descriptor(), 0);
     if (mapping_ == MAP_FAILED) input.text_.file.fail_to("map");
@@ -210,7 +210,7 @@ const Cell* TableRow::find(size_t column) const {
 }
 
 Input::Input(const std::filesystem::path& path, const InputOptions& options)
-    : text_(open_text_file(path, options.encoding, options.scratch_folder)) {
+    : text_(open_text_file(path, options.encoding, options.scratch_folder)), opened_bytes_(text_.file.size()) {
   digest_ = Scanner(*this).scan(inner_extension(path), options);
 }
 
@@ -226,6 +226,18 @@ std::string Input::read_text(RowNumber row) const {
          place.line);
   }
   return text;
+}
+
+void Input::check_for_growth() const {
+  if (places_.empty() || text_.file.size() <= opened_bytes_) return;
+  if (text_.file.read(opened_bytes_ - 1, 2).find_first_of("\r\n") == std::string::npos) {
+    fail(
+        "{} was still being written when the job read it: the row at line {} was not whole. Run it with --overwrite "
+        "once it is complete.",
+        name(), places_.back().line);
+  }
+  log_warning("{} has grown while the job was running. The rows after that at line {} are not part of the job.", name(),
+              places_.back().line);
 }
 
 TableRow Input::read_row(RowNumber row) const {

@@ -57,6 +57,9 @@ class Input {
   std::string read_text(RowNumber row) const;  // Throws Error (invalid_request) past kMaxRowBytes.
   TableRow read_row(RowNumber row) const;
 
+  // Warns of rows that were added since the file was opened. Throws Error (failure) if the last row has grown.
+  void check_for_growth() const;
+
   // The cell without what the way of saving added: CRLF within it, and the space of a file that is written "a, b".
   std::string clean_text(const Cell& cell) const;
 
@@ -73,6 +76,7 @@ class Input {
   void split_delimited_row(std::string_view text, TableRow& row) const;
 
   TextFile text_;
+  uint64_t opened_bytes_;
   std::optional<char> delimiter_;
   bool pads_delimiters_ = false;
   std::vector<std::string> columns_;
