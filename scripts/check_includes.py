@@ -24,7 +24,7 @@ RESTS_ON: dict[str, list[str]] = {
     "quantize": ["openai"],
     "serve": ["job"],
     "eval": ["job", "bench"],
-    "plan": ["engine", "catalogue"],
+    "plan": ["job", "catalogue"],
     "cli": ["job", "eval", "plan", "bench", "quantize", "serve"],
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')

@@ -24,6 +24,12 @@ void DataFields::refuse(const char* key, const char* expected) const {
   fail("\"{}\" of {} must be {}", key, what_, expected);
 }
 
+std::vector<std::string> DataFields::keys() const {
+  std::vector<std::string> names;
+  for (const auto& [name, value] : object_->items()) names.push_back(name);
+  return names;
+}
+
 bool DataFields::has(const char* key) const {
   const auto found = object_->find(key);
   return found != object_->end() && !found->is_null();

@@ -13,6 +13,7 @@ class DataFields {
  public:
   DataFields(const Json& object, std::string_view what);  // `object` must outlive this.
 
+  std::vector<std::string> keys() const;
   bool has(const char* key) const;  // Null counts as absent.
   const Json& object(const char* key) const;
   std::string text(const char* key) const;

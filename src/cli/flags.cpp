@@ -182,6 +182,7 @@ Flag& Flag::many() {
 
 void Flag::take(const std::string& argument) {
   given = true;
+  arguments.push_back(argument);
   try {
     for (const std::string& value : splits_commas ? split_at(argument, ',') : std::vector{argument}) {
       check_value(*this, value);
@@ -235,6 +236,18 @@ bool Flags::given(std::string_view name) const {
   });
   MILLRACE_CHECK(found != flags_.end());
   return found->given;
+}
+
+std::vector<std::string> Flags::as_typed(std::string_view name) const {
+  std::vector<std::string> words;
+  for (const Flag& flag : flags_) {
+    if (shown_name(flag) != name) continue;
+    for (const std::string& argument : flag.arguments) {
+      words.emplace_back(name);
+      if (!flag.value_name.empty()) words.push_back(argument);
+    }
+  }
+  return words;
 }
 
 std::vector<std::string> Flags::given_in(std::string_view group) const {

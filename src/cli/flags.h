@@ -56,6 +56,7 @@ struct Flag {
   bool splits_commas = false;
   bool takes_many = false;
   bool given = false;
+  std::vector<std::string> arguments;  // As they were typed.
 };
 
 // A `spec` reads as it does in --help: "-i,--input FILE", "--overwrite" for a switch, "MODEL" for a positional
@@ -82,6 +83,9 @@ class Flags {
   bool given(std::string_view name) const;  // As in "--input".
 
   std::vector<std::string> given_in(std::string_view group) const;
+
+  // The arguments that would give the flag `name`, as given_in spells it, to another command.
+  std::vector<std::string> as_typed(std::string_view name) const;
 
   // Returns false if the arguments ask for --help.
   bool parse(std::vector<std::string> arguments);

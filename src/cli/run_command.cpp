@@ -23,6 +23,7 @@
 #include "job/output.h"
 #include "job/stop_request.h"
 #include "job/stopwatch.h"
+#include "plan/extrapolation.h"
 
 namespace millrace {
 namespace {
@@ -126,7 +127,7 @@ class RunCommand final : public Command {
   ExitCode show_dry_run() const {
     JobSource source(spec_);
     Engine engine(spec_.engine);
-    const DryRun report = dry_run(source, engine);
+    const DryRun report = dry_run(source, engine, time_ratio);
     const std::string text = describe_dry_run(report, price_per_hour_);
     std::fwrite(text.data(), 1, text.size(), stdout);
     write_json(dry_run_json(report, price_per_hour_));

@@ -10,48 +10,20 @@
 #include "base/arithmetic.h"
 #include "base/json.h"
 #include "base/progress.h"
-#include "base/thread_pool.h"
 #include "base/utf8.h"
 #include "engine/engine_view.h"
-#include "engine/validation.h"
-#include "job/job.h"
+#include "job/runner.h"
 #include "job/stopwatch.h"
+#include "job/summary.h"
 #include "text/text_model.h"
 
 namespace millrace {
 namespace {
 
-constexpr size_t kLinesListed = 10;
 constexpr size_t kSampleRunRows = 8;  // Neighbours in the plan share prefixes, as they will in the job.
 constexpr double kEnoughSampleSeconds = 1.5;
 constexpr double kMaxSampleSeconds = 60;
-
-struct RowSurvey {
-  int tokens = 0;
-  bool truncated = false;
-  std::optional<Error> error;
-};
-
-RowSurvey survey_row(const JobTask& task, RowNumber row, const Engine& engine) {
-  try {
-    const PreparedRow prepared = task.prepare(row);
-    RowSurvey survey{.truncated = prepared.truncated};
-    for (const Request& request : prepared.call.requests) {
-      validate_request(request, engine.info(), static_cast<int>(engine.options().adapters.size()),
-                       engine.text() != nullptr, 0);
-      survey.tokens += static_cast<int>(request.prompt.size());
-    }
-    return survey;
-  } catch (const Error& error) {
-    if (error.kind() == ErrorKind::failure) throw;
-    return {.error = error};
-  }
-}
-
-void add_to_tally(RowTally& tally, int64_t line, std::string_view reason) {
-  if (tally.count++ == 0) tally.first_reason = reason;
-  if (tally.lines.size() < kLinesListed) tally.lines.push_back(line);
-}
+constexpr double kFewestUnevenTokens = 8;  // The steps of shorter answers are mostly prefill.
 
 std::string spell_prompt(const PreparedRow& row) {
   const std::vector<Token>& prompt = row.call.requests.front().prompt;
@@ -61,40 +33,6 @@ std::string spell_prompt(const PreparedRow& row) {
   // A row's text must not steer the terminal.
   std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' && c != '\n' && c != '\t'; }, '?');
   return replace_invalid_utf8(text);
-}
-
-// Tokenises every row, and returns those that can run.
-std::vector<RowNumber> survey_rows(const JobSource& source, const Engine& engine, DryRun& report) {
-  ThreadPool pool(row_thread_count());
-  Progress progress("Counting tokens", report.rows, "rows");
-  std::vector<RowNumber> runnable;
-  std::vector<int> lengths;
-  for (std::span<const RowNumber> rest = source.rows; !rest.empty();) {
-    const auto batch = first_batch(rest, [&](RowNumber row) { return source.input.size(row); });
-    std::vector<RowSurvey> surveys(batch.size());
-    pool.parallel_for(std::ssize(batch),
-                      [&](int64_t i, int) { surveys[i] = survey_row(*source.task, batch[i], engine); });
-    for (size_t i = 0; i < batch.size(); ++i) {
-      const int64_t line = source.input.line(batch[i]);
-      if (const std::optional<Error>& error = surveys[i].error) {
-        add_to_tally(error->code() == "context_length_exceeded" ? report.too_long : report.invalid, line,
-                     error->what());
-        continue;
-      }
-      if (surveys[i].truncated) add_to_tally(report.truncated, line, "");
-      runnable.push_back(batch[i]);
-      lengths.push_back(surveys[i].tokens);
-      report.prompt_tokens += surveys[i].tokens;
-    }
-    rest = rest.subspan(batch.size());
-    progress.advance(std::ssize(batch));
-  }
-  std::ranges::sort(lengths);
-  if (!lengths.empty()) {
-    report.median_prompt_tokens = lengths[lengths.size() / 2];
-    report.longest_prompt_tokens = lengths.back();
-  }
-  return runnable;
 }
 
 // The first row, which meets the cold start; then the others in short runs, shuffled.
@@ -110,29 +48,57 @@ std::vector<PlannedRow> sampling_order(std::span<const PlannedRow> plan) {
   return order;
 }
 
-// Runs ever larger rounds until one lasts long enough to time and, on a GPU, fills the batch. The last whole round
-// gives the rate for the rows that did not run.
-void estimate_effort(Engine& engine, const JobTask& task, std::span<const PlannedRow> plan, DryRun& report) {
-  const std::vector<PlannedRow> order = sampling_order(plan);
+// What a round of `rows` rows was, in the terms of the whole job.
+JobShape round_shape(const DryRun& report, size_t rows, const Usage& usage, int64_t steps) {
+  const double share = static_cast<double>(rows) / static_cast<double>(report.order.size());
+  JobShape round = report.shape;
+  round.sequences = std::max<int64_t>(std::llround(static_cast<double>(round.sequences) * share), 1);
+  const auto mean = [&](int64_t tokens) { return static_cast<double>(tokens) / static_cast<double>(round.sequences); };
+  if (usage.prompt_tokens == 0) return round;
+  round.input_len = std::max(mean(usage.prompt_tokens), 1.0);
+  round.cached_len = mean(usage.cached_tokens);
+  round.output_len = std::max(mean(usage.output_tokens), 1.0);
+  // Its longest answers ran on alone, which a long job's do only at its very end.
+  if (static_cast<double>(steps) > round.output_len) {
+    const double decoding = static_cast<double>(round.sequences) * round.output_len / static_cast<double>(steps);
+    if (round.output_len > kFewestUnevenTokens) round.concurrency = static_cast<int>(std::ceil(decoding));
+  }
+  return round;
+}
+
+// Runs ever larger rounds until one lasts long enough to time and, on a GPU, fills the batch. The last whole round is
+// scaled up to the job, and all of them give the answers' length.
+void estimate_effort(Engine& engine, const JobTask& task, const TimeRatio& time_ratio, DryRun& report) {
+  const std::vector<PlannedRow> order = sampling_order(report.order);
   const size_t full_batch = engine.info().is_gpu ? engine.info().max_num_seqs : kSampleRunRows;
   const Stopwatch sampling;
   const RunControl control{.should_stop = [&] { return sampling.seconds() > kMaxSampleSeconds; }};
   std::mutex mutex;
-  int64_t output_tokens = 0;
-  const RowSink count = [&](const PlannedRow&, const RowResult&, const Usage& usage) {
+  Usage usage;
+  const RowSink count = [&](const PlannedRow&, const RowResult&, const Usage& row) {
     const std::scoped_lock lock(mutex);
-    output_tokens += usage.output_tokens;
+    usage += row;
   };
+  int64_t output_tokens = 0;
   std::span<const PlannedRow> rest = order;
   for (size_t size = 1; !rest.empty(); size *= kSampleRunRows) {
-    const auto round = rest.first(std::min(size, rest.size()));
+    // A remnant would be a worse sample than the round before it.
+    const auto round = rest.first(size > 1 && rest.size() < 2 * size ? rest.size() : size);
+    usage = {};
+    const int64_t steps_before = engine.stats().steps;
     const Stopwatch timing;
     if (!run_rows(engine, task, round, control, count)) return;
+    const double seconds = timing.seconds();
     rest = rest.subspan(round.size());
     report.sampled_rows += std::ssize(round);
-    report.seconds = sampling.seconds() + timing.seconds() * total_work(rest) / total_work(round);
+    output_tokens += usage.output_tokens;
     report.output_tokens = output_tokens * std::ssize(order) / report.sampled_rows;
-    if (timing.seconds() > kEnoughSampleSeconds && size >= full_batch) return;
+
+    JobShape job = report.shape;
+    job.output_len = std::max(static_cast<double>(*report.output_tokens) / static_cast<double>(job.sequences), 1.0);
+    const JobShape sample = round_shape(report, round.size(), usage, engine.stats().steps - steps_before);
+    report.seconds = seconds * time_ratio(engine, sample, job);
+    if (seconds > kEnoughSampleSeconds && size >= full_batch) return;
   }
 }
 
@@ -147,16 +113,13 @@ std::string describe_tally(std::string_view label, const RowTally& tally) {
 
 }  // namespace
 
-DryRun dry_run(JobSource& source, Engine& engine) {
-  source.task->bind(engine, new_job_stamp(engine.options()));
-  DryRun report{.rows = std::ssize(source.rows), .context = engine.info().max_model_len};
-  const std::vector<RowNumber> runnable = survey_rows(source, engine, report);
-  if (runnable.empty()) return report;
-  report.first_prompt = spell_prompt(source.task->prepare(runnable.front()));
-  report.first_prompt_line = source.input.line(runnable.front());
-  const Plan plan = *make_plan(source, runnable, [] { return false; });
-  report.duplicate_rows = std::ssize(plan.twins);
-  estimate_effort(engine, *source.task, plan.order, report);
+DryRun dry_run(JobSource& source, Engine& engine, const TimeRatio& time_ratio) {
+  DryRun report{survey_job(source, *make_plan(source, source.rows, [] { return false; }), engine)};
+  if (report.order.empty()) return report;
+  const RowNumber first = std::ranges::min(report.order, {}, &PlannedRow::row).row;
+  report.first_prompt = spell_prompt(source.task->prepare(first));
+  report.first_prompt_line = source.input.line(first);
+  estimate_effort(engine, *source.task, time_ratio, report);
   return report;
 }
 
@@ -173,6 +136,7 @@ std::string describe_dry_run(const DryRun& report, std::optional<double> price_p
   add("Prompt tokens", fmt::format("{} (median {}, longest {}; the context holds {})",
                                    format_count(report.prompt_tokens), format_count(report.median_prompt_tokens),
                                    format_count(report.longest_prompt_tokens), format_count(report.context)));
+  add("Shared tokens", format_count(report.shared_tokens) + ", which the prefix cache saves");
   text += describe_tally("Rows too long", report.too_long) + describe_tally("Invalid rows", report.invalid);
   if (report.truncated.count > 0) text += describe_tally("Truncated rows", report.truncated);
   if (!report.seconds) {
@@ -197,6 +161,7 @@ Json dry_run_json(const DryRun& report, std::optional<double> price_per_hour) {
   json["invalid_rows"] = report.invalid.count;
   json["truncated_rows"] = report.truncated.count;
   json["prompt_tokens"] = report.prompt_tokens;
+  json["shared_prefix_tokens"] = report.shared_tokens;
   json["longest_prompt_tokens"] = report.longest_prompt_tokens;
   json["sampled_rows"] = report.sampled_rows;
   json["estimated_output_tokens"] = report.output_tokens ? Json(*report.output_tokens) : Json();

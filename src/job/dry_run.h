@@ -2,36 +2,20 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "base/json_fwd.h"
-#include "job/task.h"
+#include "job/survey.h"
 
 namespace millrace {
 
 class Engine;
 
-// A count of rows, with the lines of the first few.
-struct RowTally {
-  int64_t count = 0;
-  std::vector<int64_t> lines;
-  std::string first_reason;
-};
-
-struct DryRun {
+struct DryRun : JobSurvey {
   std::string first_prompt;  // As the model sees it.
   int64_t first_prompt_line = 0;
-  int64_t rows = 0;
-  int64_t duplicate_rows = 0;
-  RowTally too_long;
-  RowTally invalid;
-  RowTally truncated;
-  int context = 0;
-  int64_t prompt_tokens = 0;  // Of all rows that can run.
-  int median_prompt_tokens = 0;
-  int longest_prompt_tokens = 0;
 
   // Scaled up from a sample that really ran. Absent if too little of it ended in time.
   int64_t sampled_rows = 0;
@@ -39,7 +23,10 @@ struct DryRun {
   std::optional<int64_t> output_tokens;
 };
 
-DryRun dry_run(JobSource& source, Engine& engine);
+// How many times as long as `sample` the `job` takes.
+using TimeRatio = std::function<double(const Engine& engine, const JobShape& sample, const JobShape& job)>;
+
+DryRun dry_run(JobSource& source, Engine& engine, const TimeRatio& time_ratio);
 
 std::string describe_dry_run(const DryRun& report, std::optional<double> price_per_hour);
 Json dry_run_json(const DryRun& report, std::optional<double> price_per_hour);

@@ -1,0 +1,162 @@
+// `millrace plan`: what fits, how long it takes, what it costs and what to pick.
+#include <fcntl.h>
+
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "cli/command.h"
+#include "cli/engine_flags.h"
+#include "cli/job_flags.h"
+#include "job/disk/file.h"
+#include "plan/advice.h"
+#include "plan/planner.h"
+
+namespace millrace {
+namespace {
+
+// Reads NAME=X, or a bare X as the empty name's.
+void read_named_amount(const std::string& text, std::map<std::string, double>& amounts) {
+  const size_t equals = text.rfind('=');
+  double& amount = amounts[equals == std::string::npos ? "" : text.substr(0, equals)];
+  read_flag_value(text.substr(equals + 1), amount);
+  if (amount < 0 || amount > 1e9) fail_usage("expected a number from 0 to 1e9, got {}", text);
+}
+
+class PlanCommand final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    flags_ = &flags;
+    declare_choices(flags);
+    declare_constraints(flags);
+    flags.group("A job of equal prompts");
+    flags.add("--num-prompts N", question_.num_prompts, "Default: 100,000").between(1, 1e12);
+    flags.add("--input-len N", question_.input_len, "Tokens in a prompt, the shared prefix included. Default: 128")
+        .between(1, 1 << 24);
+    flags.add("--shared-prefix-len N", question_.shared_prefix_len, "Tokens with which all prompts begin").at_least(0);
+    flags.add("--output-len N", question_.output_len, "Tokens in an answer. Default: 128; with -i, each row's limit")
+        .between(1, 1 << 24);
+    flags.group(kRealJobGroup);
+    flags.add("-i,--input FILE", question_.job.input, "A batch file or a table, as for run");
+    flags.add("-o,--output FILE", question_.job.output, "The output to name in the command; it is not written");
+    add_job_flags(flags, question_.job);
+    add_engine_sweep_flags(flags, engines_);
+  }
+
+  ExitCode run() override {
+    check_usage();
+    const Catalogue catalogue = load_catalogue(catalogues_);
+    if (list_) return show(list_catalogue(catalogue));
+    complete_question();
+    const PlanAnswer answer = answer_question(question_, catalogue);
+    if (!json_path_.empty()) {
+      File(json_path_, O_WRONLY | O_CREAT | O_TRUNC).append(dump_json(answer_json(question_, answer), 2) + "\n");
+    }
+    return show(tabulate_options(question_, answer, all_) + "\n" + advise(question_, answer));
+  }
+
+ private:
+  void declare_choices(Flags& flags) {
+    flags.add("--gpu CARD", question_.cards, "As in rtx-4090,h100; cpu is a machine without one. Default: every card")
+        .comma_separated();
+    flags
+        .add_action(
+            "--price-per-hour [CARD=]X", [this](const std::string& text) { read_named_amount(text, question_.prices); },
+            "In place of the catalogue's dated prices")
+        .comma_separated();
+    flags.add("--results FILE", question_.results, "Result files of bench and eval, which override predictions").many();
+    flags.add("--catalogue FILE", catalogues_, "More models and cards; may be repeated");
+    flags.add("--list", list_, "Show the catalogue");
+    flags.add("--all", all_, "Show every option");
+    flags.add("--json FILE", json_path_, "Write every option there");
+  }
+
+  void declare_constraints(Flags& flags) {
+    Constraints& constraints = question_.constraints;
+    flags.group("Constraints");
+    flags.add_duration("--deadline TIME", deadline_, "As in 8h");
+    flags.add("--max-cards N", constraints.max_cards, "How many may share the job to meet the deadline. Default: 1")
+        .at_least(1);
+    flags.add("--budget X", constraints.budget, "The most that the job may cost").at_least(0);
+    const auto add_score = [&constraints](const std::string& text) {
+      if (text.find('=') == std::string::npos) fail_usage("expected TASK=X, as in mmlu=0.6, got \"{}\"", text);
+      read_named_amount(text, constraints.min_scores);
+    };
+    flags.add_action("--min-score TASK=X", add_score, "As in mmlu=0.6,gsm8k=0.5").comma_separated();
+    flags
+        .add_action(
+            "--license KIND",
+            [&constraints](const std::string& kind) { constraints.permissive_license = kind != "any"; },
+            "permissive: no limit on who may use the model, or what for")
+        .one_of({"permissive", "any"});
+  }
+
+  void check_usage() const {
+    if (question_.job.input.empty()) {
+      for (const char* group : {kRealJobGroup, "Tables"}) {
+        for (const std::string& name : flags_->given_in(group)) fail_usage("{} needs -i FILE", name);
+      }
+    } else {
+      for (const char* name : {"--num-prompts", "--input-len", "--shared-prefix-len"}) {
+        if (flags_->given(name)) fail_usage("{} cannot go with -i, which gives the prompts", name);
+      }
+    }
+    if (question_.shared_prefix_len > question_.input_len) fail_usage("--shared-prefix-len exceeds --input-len");
+    if (flags_->given("--deadline") && deadline_ <= 0) fail_usage("--deadline must be above 0");
+    if (flags_->given("--max-cards") && deadline_ == 0) fail_usage("--max-cards needs --deadline");
+    if (flags_->given("--max-cards") && flags_->given("--shard")) fail_usage("--max-cards cannot go with --shard");
+    if (flags_->given("--lora-modules")) fail_usage("--lora-modules: plan cannot count the memory or time of adapters");
+    if (list_ && !json_path_.empty()) fail_usage("--json cannot go with --list");
+
+    if (json_path_.empty()) return;
+    for (const auto& read : {question_.results, catalogues_, {question_.job.input, question_.job.output}}) {
+      for (const std::filesystem::path& path : read) {
+        if (!path.empty() && is_same_file(json_path_, path)) fail("--json would overwrite {}", path.string());
+      }
+    }
+  }
+
+  void complete_question() {
+    question_.models = engines_.models;
+    question_.quantizations = engines_.quantizations;
+    question_.cache_dtypes = engines_.cache_dtypes;
+    question_.job.engine = engines_.common;
+    if (deadline_ > 0) question_.constraints.deadline_seconds = deadline_;
+    for (const char* group : {kRealJobGroup, "Tables", "Model", "Engine"}) {
+      for (const std::string& name : flags_->given_in(group)) {
+        if (name == "--input" || name == "--output" || name == "--quantization" || name == "--kv-cache-dtype") continue;
+        const std::vector<std::string> words = flags_->as_typed(name);
+        question_.run_arguments.insert(question_.run_arguments.end(), words.begin(), words.end());
+      }
+    }
+  }
+
+  static ExitCode show(const std::string& text) {
+    std::fwrite(text.data(), 1, text.size(), stdout);
+    return ExitCode::success;
+  }
+
+  static constexpr const char* kRealJobGroup = "A real job";
+
+  const Flags* flags_ = nullptr;
+  PlanQuestion question_;
+  EngineSweep engines_;
+  std::vector<std::filesystem::path> catalogues_;
+  std::filesystem::path json_path_;
+  double deadline_ = 0;
+  bool list_ = false;
+  bool all_ = false;
+};
+
+const RegisterCommand<PlanCommand> kPlanCommand({
+    .name = "plan",
+    .summary = "Find what fits, how long it takes, what it costs and what to pick",
+    .example =
+        "millrace plan --num-prompts 2000000 --input-len 400 --output-len 30 --deadline 8h --min-score mmlu=0.6\n"
+        "millrace plan mistral-7b-instruct-v0.3 --gpu rtx-3090 -i tickets.csv --prompt @route.txt --output-len 5\n"
+        "millrace plan --gpu cpu --memory-limit 16GiB --results speed.json",
+});
+
+}  // namespace
+}  // namespace millrace

@@ -1,0 +1,1 @@
+millrace_library(plan DEPS millrace_job millrace_catalogue)
