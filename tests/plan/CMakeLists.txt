@@ -1,0 +1,1 @@
+millrace_test(plan HOT DEPS millrace_plan)
