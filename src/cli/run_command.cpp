@@ -56,8 +56,12 @@ class JobProgressBar {
       const auto effort = [](const auto& counts) {
         return 1 + counts.prompt_tokens - counts.cached_tokens + 2 * counts.output_tokens;
       };
-      const double share =
+      const double by_tokens =
           progress.share_done * static_cast<double>(effort(stats)) / static_cast<double>(effort(progress.usage));
+      // The rows that end first are the short ones, which flatters that. So a running row counts as half done at most.
+      const auto open_rows = static_cast<double>(std::max<int64_t>(progress.rows - progress.finished_rows, 1));
+      const double running = (1 - progress.share_done) * std::min(1.0, stats.running / open_rows);
+      const double share = std::min(by_tokens, progress.share_done + running / 2);
       bar_.set_seconds_left(std::max(0.0, seconds / share - seconds));
     }
     bar_.set_done(progress.finished_rows);
