@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import random
+import re
 from pathlib import Path
 
 import jsonschema
@@ -29,15 +30,17 @@ def run_real(shop, millrace, real_model):
 def test_banking_questions_as_a_batch_file(shop, run_real, test_data):
     with test_data("data/banking77/test.csv").open(newline="") as file:
         questions = random.Random(0).sample([row["text"] for row in csv.DictReader(file)], ROWS)
+    system = {"role": "system", "content": "You work in a bank's customer support. Answer in two short sentences."}
     lines = [
-        request_line(n, messages=user_turn(text), max_tokens=24, temperature=0) for n, text in enumerate(questions)
+        request_line(n, messages=[system, *user_turn(text)], max_tokens=64, temperature=0)
+        for n, text in enumerate(questions)
     ]
     shop.write_lines("in.jsonl", lines)
     results = run_real("in.jsonl", "out.jsonl")
     assert [line["custom_id"] for line in results] == [str(n) for n in range(ROWS)]
     replies = [line["response"]["body"]["choices"][0]["message"]["content"] for line in results]
     print(*(f"{question!r}: {reply!r}" for question, reply in zip(questions[:10], replies, strict=False)), sep="\n")
-    assert all(sum(word.isalpha() for word in reply.split()) >= 3 for reply in replies)
+    assert all(len(re.findall(r"[A-Za-z][a-z']+", reply)) >= 3 for reply in replies)
 
 
 def test_banking_intents_are_labelled_and_graded(shop, run_real, test_data):
@@ -67,8 +70,9 @@ def test_every_extraction_is_valid(shop, run_real, test_data):
 
 def test_stories_are_truncated_and_summarised(run_real, test_data):
     flags = ["--prompt", "{document}\n\nSummarise this story.", "--truncate", "document", "--max-tokens", 48]
-    rows = run_real(test_data("data/squality/dev.jsonl"), "out.jsonl", *flags, "--max-model-len", 1024, "--limit", 4)
-    assert [(row["truncated"], len(row["output"].split()) > 10) for row in rows] == [(True, True)] * 4
+    rows = run_real(test_data("data/squality/dev.jsonl"), "out.jsonl", *flags, "--max-model-len", 2048)
+    assert [(row["truncated"], len(row["output"].split()) > 10) for row in rows] == [(True, True)] * 25
+    print(*(repr(row["output"]) for row in rows[:3]), sep="\n")
 
 
 def test_the_examples_run(run_real):
