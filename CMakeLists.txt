@@ -20,3 +20,5 @@ if(MILLRACE_TESTS)
 endif()
 
 millrace_unite_targets(${PROJECT_SOURCE_DIR})
+
+include(cmake/Install.cmake)

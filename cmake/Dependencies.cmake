@@ -6,8 +6,15 @@ set(prefix ${MILLRACE_DEPS_PREFIX})
 if(NOT prefix)
   set(prefix ${PROJECT_SOURCE_DIR}/.deps)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/packages.txt)
+  file(READ ${CMAKE_CURRENT_LIST_DIR}/packages.txt packages)
+  # Only its header is used. Fetching it where the system lacks one lets `pip install` do without root.
+  find_file(curl_header curl/curl.h NO_CACHE)
+  if(NOT curl_header)
+    string(APPEND packages "libcurl=8.23.0\n")
+  endif()
+  file(WRITE ${PROJECT_BINARY_DIR}/packages.txt "${packages}")
   execute_process(
-    COMMAND ${PROJECT_SOURCE_DIR}/scripts/fetch-packages ${CMAKE_CURRENT_LIST_DIR}/packages.txt ${prefix}
+    COMMAND ${PROJECT_SOURCE_DIR}/scripts/fetch-packages ${PROJECT_BINARY_DIR}/packages.txt ${prefix}
     COMMAND_ERROR_IS_FATAL ANY)
 endif()
 

@@ -24,8 +24,10 @@ RESTS_ON: dict[str, list[str]] = {
     "quantize": ["openai"],
     "serve": ["job"],
     "eval": ["job", "bench"],
+    "bridge": ["job"],
     "plan": ["job", "catalogue"],
-    "cli": ["job", "eval", "plan", "bench", "quantize", "serve"],
+    "cli": ["job", "eval", "plan", "bench", "quantize", "serve", "bridge"],
+    "api": ["cli"],
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
 CUDA_HEADER = re.compile(r"(cuda|cublas|cudnn|nvml)\w*\.h$|(cuda|cub|cute|cutlass|thrust)/|.*\.cuh$")

@@ -61,7 +61,7 @@ set_up_python() {
   cat tests/requirements*.txt | cmp -s - "$venv/requirements.txt" && return
   step "Installing the tests' Python packages into $venv"
   [[ -x $venv/bin/uv ]] || "$venv/bin/python" -m pip install --quiet uv
-  "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" --requirement tests/requirements.txt
+  "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" --compile-bytecode --requirement tests/requirements.txt
   "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" --no-deps --requirement tests/requirements-bare.txt
   cat tests/requirements*.txt >"$venv/requirements.txt"
 }

@@ -33,7 +33,7 @@ class Command {
 
 struct CommandInfo {
   std::string_view name;
-  std::string_view summary;  // One line.
+  std::string_view summary;  // One line. Without it, --help leaves the command out.
   std::string_view example;  // One command line, or several on lines of their own.
 };
 

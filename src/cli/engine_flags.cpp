@@ -243,6 +243,14 @@ void add_engine_flags(Flags& flags, EngineOptions& options) {
   flags.group(outer);
 }
 
+EngineOptions read_engine_flags(std::vector<std::string> arguments) {
+  EngineOptions options;
+  Flags flags;
+  add_engine_flags(flags, options);
+  if (!flags.parse(std::move(arguments))) fail_usage("--help is not an engine flag");
+  return options;
+}
+
 void add_engine_sweep_flags(Flags& flags, EngineSweep& sweep) {
   flags.add("MODEL", sweep.models, kModelHelp).many();
   const std::string outer = flags.group("Model");

@@ -15,6 +15,9 @@ void add_model_flags(Flags& flags, EngineOptions& options);
 // Those, and all that set up an engine.
 void add_engine_flags(Flags& flags, EngineOptions& options);
 
+// For a caller that has nothing but those flags. Throws a usage error.
+EngineOptions read_engine_flags(std::vector<std::string> arguments);
+
 // Engine settings in which the model, the weights' format and the cache's type are lists.
 struct EngineSweep {
   EngineOptions common;

@@ -87,6 +87,8 @@ class Flags {
   // The arguments that would give the flag `name`, as given_in spells it, to another command.
   std::vector<std::string> as_typed(std::string_view name) const;
 
+  const std::deque<Flag>& all() const { return flags_; }
+
   // Returns false if the arguments ask for --help.
   bool parse(std::vector<std::string> arguments);
 

@@ -15,6 +15,7 @@
 #include "base/log.h"
 #include "base/version.h"
 #include "cli/command.h"
+#include "cli/completion.h"
 
 namespace millrace {
 namespace {
@@ -33,7 +34,8 @@ std::string overview() {
   std::string summaries;
   std::string examples;
   for (const auto& [name, entry] : registered_commands()) {
-    summaries += fmt::format("  {:10}{}\n", name, entry.info.summary);
+    if (entry.info.summary.empty()) continue;
+    summaries += fmt::format("  {:12}{}\n", name, entry.info.summary);
     examples += fmt::format("  {}\n", entry.info.example.substr(0, entry.info.example.find('\n')));
   }
   return fmt::format(
@@ -55,6 +57,27 @@ ExitCode show(const std::string& text) {
   return ExitCode::success;
 }
 
+// One line for each word that the last of `words` could become.
+std::string completions(const std::vector<std::string>& words) {
+  std::vector<std::string> candidates;
+  if (words.size() == 1 || (words.size() == 2 && words[0] == "help")) {
+    if (words.back().starts_with('-')) candidates = {"--help", "--version"};
+    for (const auto& [name, entry] : registered_commands()) {
+      if (!entry.info.summary.empty()) candidates.emplace_back(name);
+    }
+  } else if (!words.empty() && registered_commands().contains(words[0])) {
+    Flags flags;
+    const std::unique_ptr<Command> command = registered_commands().at(words[0]).make();
+    command->declare(flags);
+    candidates = completion_candidates(flags, std::span(words).subspan(1));
+  }
+  std::string lines;
+  for (const std::string& candidate : candidates) {
+    if (candidate.starts_with(words.back())) lines += candidate + "\n";
+  }
+  return lines;
+}
+
 ExitCode dispatch(std::vector<std::string> arguments) {
   if (arguments.empty()) {
     std::fputs(overview().c_str(), stderr);
@@ -64,6 +87,7 @@ ExitCode dispatch(std::vector<std::string> arguments) {
   const std::string name = arguments[0];
   if (name == "help" || name == "--help" || name == "-h") return show(overview());
   if (name == "--version") return show(fmt::format("millrace {}\n", version()));
+  if (name == "__complete") return show(completions({arguments.begin() + 1, arguments.end()}));
 
   const auto found = registered_commands().find(name);
   if (found == registered_commands().end()) fail_usage("there is no command \"{}\"", name);

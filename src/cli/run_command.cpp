@@ -1,5 +1,4 @@
 // millrace run: a batch file or a table through a model. The same command again resumes it.
-#include <fcntl.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -15,12 +14,10 @@
 #include "base/progress.h"
 #include "cli/command.h"
 #include "cli/engine_flags.h"
-#include "cli/job_flags.h"
+#include "cli/job_run.h"
 #include "engine/engine.h"
 #include "job/dry_run.h"
 #include "job/job.h"
-#include "job/journal.h"
-#include "job/output.h"
 #include "job/stop_request.h"
 #include "job/stopwatch.h"
 #include "plan/extrapolation.h"
@@ -78,31 +75,14 @@ class JobProgressBar {
 class RunCommand final : public Command {
  public:
   void declare(Flags& flags) override {
-    flags
-        .add("-i,--input,--input-file FILE", spec_.input,
-             "An OpenAI batch file or, with --prompt, a table; - is standard input")
-        .required();
-    flags.add("-o,--output,--output-file FILE", spec_.output,
-              "The results, in input order; FILE.journal is kept beside it");
-    flags.add("--errors FILE", spec_.errors,
-              "Failed rows (default for a batch file: the output with .errors.jsonl appended)");
-    add_job_flags(flags, spec_);
-
-    flags.group("The run");
-    flags.add("--retry-failed", spec_.retry_failed, "Do the failed rows again, perhaps with a higher --max-tokens");
-    flags.add("--overwrite", spec_.overwrite, "Replace a finished or foreign output");
-    flags.add_action(
-        "--stop-at HH:MM", [this](const std::string& text) { stop_at_ = next_time_of_day(text, std::time(nullptr)); },
-        "Stop at the next such local time");
+    run_.declare(flags, "An OpenAI batch file or, with --prompt, a table; - is standard input");
     flags.add("--dry-run", dry_run_, "Show a prompt, token counts, rows that are too long, time and cost");
-    flags.add("--price-per-hour X", price_per_hour_, "What the machine costs, for the job's cost").at_least(0);
-    flags.add("--json FILE", json_path_, "Write the summary there");
-    add_engine_flags(flags, spec_.engine);
+    add_engine_flags(flags, run_.spec.engine);
   }
 
   ExitCode run() override {
-    if (spec_.output.empty() && !dry_run_) fail_usage("--output is required");
-    check_json_path();
+    if (run_.spec.output.empty() && !dry_run_) fail_usage("--output is required");
+    run_.check_json_path();
     exit_on_stop_signals(static_cast<int>(ExitCode::stopped));
     if (dry_run_) return show_dry_run();
     try {
@@ -117,52 +97,29 @@ class RunCommand final : public Command {
   }
 
  private:
-  void check_json_path() const {
-    if (json_path_.empty()) return;
-    const std::filesystem::path errors = spec_.errors.empty() ? default_errors_path(spec_.output) : spec_.errors;
-    for (const std::filesystem::path& taken : {spec_.input, spec_.output, journal_path_of(spec_.output), errors}) {
-      if (!taken.empty() && is_same_file(json_path_, taken)) fail("--json would overwrite {}", taken.string());
-    }
-    const std::filesystem::path folder = std::filesystem::absolute(json_path_).parent_path();
-    if (!std::filesystem::is_directory(folder)) fail("the folder for --json, {}, does not exist", folder.string());
-    if (!std::filesystem::exists(json_path_)) require_writable_folder_of(json_path_);
-  }
-
   ExitCode show_dry_run() const {
-    JobSource source(spec_);
-    Engine engine(spec_.engine);
+    JobSource source(run_.spec);
+    Engine engine(run_.spec.engine);
     const DryRun report = dry_run(source, engine, time_ratio);
-    const std::string text = describe_dry_run(report, price_per_hour_);
+    const std::string text = describe_dry_run(report, run_.price_per_hour);
     std::fwrite(text.data(), 1, text.size(), stdout);
-    write_json(dry_run_json(report, price_per_hour_));
+    run_.write_json(dry_run_json(report, run_.price_per_hour));
     return ExitCode::success;
   }
 
   ExitCode run_job() {
-    Job job(spec_);
+    Job job(run_.spec);
     defer_stop_signals();
     if (job.has_work()) {
-      loading_ = std::async(std::launch::async, [this] { return std::make_unique<Engine>(spec_.engine); });
-      if (job.plan([this] { return should_stop(); }) && wait_for_engine()) run_rows_of(job);
+      loading_ = std::async(std::launch::async, [this] { return std::make_unique<Engine>(run_.spec.engine); });
+      if (job.plan([this] { return run_.should_stop(); }) && wait_for_engine()) run_rows_of(job);
     }
-    const JobSummary summary = job.write_output();
-    log_info("{}", describe_summary(summary, price_per_hour_));
-    write_json(summary_json(summary, price_per_hour_));
-    if (summary.was_stopped) {
-      log_info("Stopped early. The same command resumes.");
-      return ExitCode::stopped;
-    }
-    if (summary.failed_rows == 0) return ExitCode::success;
-    log_info("The reasons are in {}. --retry-failed does those rows again.",
-             spec_.table ? "the output's error column" : job.errors_path().string());
-    return ExitCode::rows_failed;
+    return run_.finish(job);
   }
-
-  bool should_stop() const { return stop_signalled() || (stop_at_ && std::time(nullptr) >= *stop_at_); }
 
   bool wait_for_engine() {
     while (loading_.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
-      if (should_stop()) return false;
+      if (run_.should_stop()) return false;
     }
     engine_ = loading_.get();
     return true;
@@ -170,37 +127,20 @@ class RunCommand final : public Command {
 
   void run_rows_of(Job& job) {
     try {
-      JobProgressBar bar(job, *engine_, price_per_hour_);
+      JobProgressBar bar(job, *engine_, run_.price_per_hour);
       const auto tick = [&] {
         bar.update();
-        return should_stop();
+        return run_.should_stop();
       };
       job.run(*engine_, {.should_stop = tick});
     } catch (const Error& error) {
-      try {
-        job.write_output();
-      } catch (const Error& second) {
-        if (std::string_view(second.what()) != error.what())
-          log_warning("the output is not up to date: {}", second.what());
-      }
-      if (const int64_t kept = job.progress().finished_rows; kept > 0) {
-        log_info("{} finished rows are in the journal. The same command resumes.", format_count(kept));
-      }
+      JobRun::salvage(job, error);
       throw;
     }
   }
 
-  void write_json(Json json) const {
-    if (json_path_.empty()) return;
-    json["dummy_weights"] = spec_.engine.dummy_weights;
-    File(json_path_, O_WRONLY | O_CREAT | O_TRUNC).append(dump_json(json, 2) + "\n");
-  }
-
-  JobSpec spec_;
-  std::optional<std::time_t> stop_at_;
+  JobRun run_;
   bool dry_run_ = false;
-  std::optional<double> price_per_hour_;
-  std::filesystem::path json_path_;
 
   std::future<std::unique_ptr<Engine>> loading_;
   std::unique_ptr<Engine> engine_;

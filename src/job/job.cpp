@@ -129,6 +129,13 @@ struct Job::State {
 
   double job_seconds() const { return earlier_seconds + clock.seconds(); }
 
+  void note_time(const Stopwatch& running) {
+    summary.run_seconds = running.seconds();
+    if (has_begun && job_seconds() > journal.seconds_spent() + kSecondsBetweenTimeRecords) {
+      journal.add_seconds_spent(job_seconds());
+    }
+  }
+
   void count_outcomes(JobSummary& counts) const {
     for (const RowNumber row : source.rows) {
       const Outcome state = outcome(row);
@@ -185,10 +192,7 @@ void Job::run(Engine& engine, const RunControl& control) {
 
   RunControl own = control;
   own.should_stop = [&] {
-    job.summary.run_seconds = running.seconds();
-    if (job.job_seconds() > job.journal.seconds_spent() + kSecondsBetweenTimeRecords) {
-      job.journal.add_seconds_spent(job.job_seconds());
-    }
+    job.note_time(running);
     return control.should_stop();
   };
   const RowSink keep = [&](const PlannedRow& row, const RowResult& result, const Usage& usage) {
@@ -196,6 +200,23 @@ void Job::run(Engine& engine, const RunControl& control) {
   };
   job.summary.was_stopped = !run_rows(engine, *job.source.task, job.plan->order, own, keep);
   job.journal.add_seconds_spent(job.job_seconds());
+  job.summary.run_seconds = running.seconds();
+}
+
+void Job::run_elsewhere(const RemoteRunner& runner, const std::function<bool()>& should_stop) {
+  State& job = *state_;
+  if (!plan(should_stop)) return;
+  const Stopwatch running;
+  const auto keep = [&](const PlannedRow& row, const RowResult& result, const Usage& usage) {
+    job.begin();
+    job.keep(row, result, usage);
+  };
+  const auto tick = [&] {
+    job.note_time(running);
+    return should_stop();
+  };
+  job.summary.was_stopped = !runner({*job.source.task, job.plan->order, job.record.stamp, keep, tick});
+  if (job.has_begun) job.journal.add_seconds_spent(job.job_seconds());
   job.summary.run_seconds = running.seconds();
 }
 

@@ -24,6 +24,17 @@ struct JobProgress {
   double job_seconds = 0;  // Of all runs so far.
 };
 
+// Rows for engines in other processes. `task` is not bound.
+struct RemoteWork {
+  const JobTask& task;
+  std::span<const PlannedRow> rows;
+  const JobStamp& stamp;
+  RowSink sink;                       // On one thread at a time.
+  std::function<bool()> should_stop;  // To be asked on that thread, about ten times a second.
+};
+
+using RemoteRunner = std::function<bool(const RemoteWork&)>;  // Returns false if it was stopped first.
+
 class Job {
  public:
   // Holds the output's lock until it is destroyed. Nothing on the disk changes before `run` or `write_output`.
@@ -38,6 +49,9 @@ class Job {
 
   // Returns when all rows are in the journal or `control` stops it. Call it once.
   void run(Engine& engine, const RunControl& control);
+
+  // In place of `run`. Nothing on the disk changes before the first result.
+  void run_elsewhere(const RemoteRunner& runner, const std::function<bool()>& should_stop);
 
   // Writes the rows that are finished, unless the files already hold just those. Also of use after `run` has thrown.
   JobSummary write_output();

@@ -13,6 +13,7 @@
 #include "job/identity.h"
 #include "job/journal.h"
 #include "job/output.h"
+#include "job/python/parquet.h"
 
 namespace millrace {
 namespace {
@@ -104,6 +105,19 @@ void append_file(const std::filesystem::path& path, uint64_t offset, StagedFile&
   });
 }
 
+void append_outputs(std::span<const ShardOutput> shards, StagedFile& target) {
+  if (!has_parquet_extension(target.path())) {
+    for (const ShardOutput& shard : shards) {
+      append_file(shard.path, shard.shard.index == 0 ? 0 : shard.record.header_bytes, target);
+    }
+    return;
+  }
+  std::vector<File> parts;
+  for (const ShardOutput& shard : shards) parts.emplace_back(shard.path, O_RDONLY);
+  join_parquet(parts, std::filesystem::absolute(target.path()).parent_path(),
+               [&](std::string_view bytes) { target.append(bytes); });
+}
+
 }  // namespace
 
 JoinSummary join_shards(std::span<const std::filesystem::path> paths, const std::filesystem::path& output,
@@ -122,8 +136,8 @@ JoinSummary join_shards(std::span<const std::filesystem::path> paths, const std:
   StagedFile joined(output);
   StagedFile errors(default_errors_path(output));
   JoinSummary summary;
+  append_outputs(shards, joined);
   for (const ShardOutput& shard : shards) {
-    append_file(shard.path, shard.shard.index == 0 ? 0 : shard.record.header_bytes, joined);
     if (!shard.errors.empty()) append_file(shard.errors, 0, errors);
     summary.rows += shard.record.rows;
     summary.failed_rows += shard.record.failed_rows;

@@ -11,16 +11,12 @@
 #include "base/progress.h"
 #include "base/thread_pool.h"
 #include "job/disk/staged_file.h"
+#include "job/python/parquet.h"
 
 namespace millrace {
 namespace {
 
 namespace fs = std::filesystem;
-
-struct Rendition {
-  OutputRecord record;  // Without its digests.
-  Grades grades;
-};
 
 void count_grade(RenderedRow::Grade grade, Grades& grades) {
   grades.graded += grade != RenderedRow::Grade::none ? 1 : 0;
@@ -28,37 +24,25 @@ void count_grade(RenderedRow::Grade grade, Grades& grades) {
   grades.unknown_labels += grade == RenderedRow::Grade::unknown_label ? 1 : 0;
 }
 
-Rendition render_job(const JobSource& source, const Journal& journal, const fs::path& errors_path,
-                     const std::function<void(const RenderedRow&)>& emit) {
-  std::vector<RowNumber> rows = source.rows;
-  std::erase_if(rows, [&](RowNumber row) { return journal.outcome(row) == Outcome::pending; });
-  const RenderedRow header{.output = source.task->header()};
-  emit(header);
-
-  Rendition rendition;
-  OutputRecord& record = rendition.record;
-  record.header_bytes = header.output.size();
-  record.rows = std::ssize(rows);
-  record.failed_rows = std::ranges::count(rows, Outcome::failed, [&](RowNumber row) { return journal.outcome(row); });
-  record.is_finished = rows.size() == source.rows.size();
-  if (record.failed_rows > 0) record.errors_name = errors_path.filename().string();
-
+Grades render_rows(const JobSource& source, const Journal& journal, std::span<const RowNumber> rows, bool with_errors,
+                   const std::function<void(const RenderedRow&)>& emit) {
+  Grades grades;
   ThreadPool pool(row_thread_count());
-  Progress progress("Writing", record.rows, "rows");
-  for (std::span<const RowNumber> rest = rows; !rest.empty();) {
-    const auto batch = first_batch(rest, [&](RowNumber row) { return source.input.size(row) + journal.size(row); });
+  Progress progress("Writing", std::ssize(rows), "rows");
+  while (!rows.empty()) {
+    const auto batch = first_batch(rows, [&](RowNumber row) { return source.input.size(row) + journal.size(row); });
     std::vector<RenderedRow> rendered(batch.size());
     pool.parallel_for(std::ssize(batch),
                       [&](int64_t i, int) { rendered[i] = source.task->render(batch[i], journal.read(batch[i])); });
     for (RenderedRow& row : rendered) {
-      if (errors_path.empty()) row.errors.clear();
-      count_grade(row.grade, rendition.grades);
+      if (!with_errors) row.errors.clear();
+      count_grade(row.grade, grades);
       emit(row);
     }
-    rest = rest.subspan(batch.size());
+    rows = rows.subspan(batch.size());
     progress.advance(std::ssize(batch));
   }
-  return rendition;
+  return grades;
 }
 
 // Whether the file is absent, empty, or as the job once wrote it.
@@ -117,7 +101,17 @@ std::string digest_of_file(const fs::path& path) {
   return (fs::exists(path) ? File(path, O_RDONLY).digest() : digest_of("")).hex();
 }
 
-JobOutput::JobOutput(const JobSpec& spec) : output_(writable_path(spec.output)) {
+struct JobOutput::Rendition {
+  OutputRecord record;  // Without its digests.
+  Grades grades;
+};
+
+JobOutput::JobOutput(const JobSpec& spec)
+    : output_(writable_path(spec.output)),
+      is_parquet_(has_parquet_extension(spec.output)),
+      has_embeddings_(spec.table && spec.table->embed) {
+  if (is_parquet_ && !spec.table) fail_usage("a batch file's results are JSON Lines; Parquet is for tables (--prompt)");
+  if (is_parquet_) require_parquet_writer(output_);
   std::vector<fs::path> written = {output_, journal_path_of(output_), with_suffix(output_, kStagingSuffix)};
   if (!spec.errors.empty() || !spec.table) {
     errors_ = writable_path(spec.errors.empty() ? default_errors_path(spec.output) : spec.errors);
@@ -146,11 +140,41 @@ void JobOutput::remove() const {
   if (!errors_.empty()) fs::remove(errors_);
 }
 
+JobOutput::Rendition JobOutput::render(const JobSource& source, const Journal& journal,
+                                       const std::function<void(const RenderedRow&)>& emit) const {
+  std::vector<RowNumber> rows = source.rows;
+  std::erase_if(rows, [&](RowNumber row) { return journal.outcome(row) == Outcome::pending; });
+  Rendition rendition;
+  OutputRecord& record = rendition.record;
+  record.rows = std::ssize(rows);
+  record.failed_rows = std::ranges::count(rows, Outcome::failed, [&](RowNumber row) { return journal.outcome(row); });
+  record.is_finished = rows.size() == source.rows.size();
+  if (record.failed_rows > 0) record.errors_name = errors_.filename().string();
+
+  const std::string header = source.task->header();
+  if (!is_parquet_) {
+    record.header_bytes = header.size();
+    emit({.output = header});
+    rendition.grades = render_rows(source, journal, rows, !errors_.empty(), emit);
+    return rendition;
+  }
+  const fs::path folder = fs::absolute(output_).parent_path();
+  File lines = File::scratch(folder);
+  lines.append(header);
+  rendition.grades = render_rows(source, journal, rows, !errors_.empty(), [&](const RenderedRow& row) {
+    lines.append(row.output);
+    emit({.errors = row.errors});
+  });
+  lines_to_parquet({lines, rows, source.input.parquet(), has_embeddings_}, folder,
+                   [&](std::string_view bytes) { emit({.output = std::string(bytes)}); });
+  return rendition;
+}
+
 std::optional<Grades> JobOutput::check(const JobSource& source, const Journal& journal) const {
   if (journal.outputs().empty() || !fs::exists(output_)) return std::nullopt;
   Digester output;
   Digester errors;
-  Rendition rendition = render_job(source, journal, errors_, [&](const RenderedRow& row) {
+  Rendition rendition = render(source, journal, [&](const RenderedRow& row) {
     output.add(row.output);
     errors.add(row.errors);
   });
@@ -166,7 +190,7 @@ Grades JobOutput::write(const JobSource& source, Journal& journal) const {
   StagedFile output(output_);
   std::optional<StagedFile> errors;
   if (!errors_.empty()) errors.emplace(errors_);
-  Rendition rendition = render_job(source, journal, errors_, [&](const RenderedRow& row) {
+  Rendition rendition = render(source, journal, [&](const RenderedRow& row) {
     output.append(row.output);
     if (errors) errors->append(row.errors);
   });

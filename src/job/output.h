@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -32,8 +33,14 @@ class JobOutput {
   Grades write(const JobSource& source, Journal& journal) const;
 
  private:
+  struct Rendition;
+  Rendition render(const JobSource& source, const Journal& journal,
+                   const std::function<void(const RenderedRow&)>& emit) const;
+
   std::filesystem::path output_;
   std::filesystem::path errors_;
+  bool is_parquet_;
+  bool has_embeddings_;
 };
 
 std::filesystem::path default_errors_path(const std::filesystem::path& output);

@@ -13,6 +13,7 @@
 #include "job/input/column_names.h"
 #include "job/input/delimited.h"
 #include "job/input/json_text.h"
+#include "job/python/parquet.h"
 
 namespace millrace {
 namespace {
@@ -211,7 +212,9 @@ const Cell* TableRow::find(size_t column) const {
 
 Input::Input(const std::filesystem::path& path, const InputOptions& options)
     : text_(open_text_file(path, options.encoding, options.scratch_folder)), opened_bytes_(text_.file.size()) {
-  digest_ = Scanner(*this).scan(inner_extension(path), options);
+  if (text_.parquet && options.delimiter) fail_usage("--delimiter cannot go with {}, a Parquet file", name());
+  if (!text_.parquet && has_parquet_extension(path)) fail("{} is not a Parquet file, despite its name", name());
+  digest_ = Scanner(*this).scan(text_.parquet ? U".jsonl" : inner_extension(path), options);
 }
 
 std::string Input::read_text(RowNumber row) const {

@@ -45,6 +45,7 @@ class Input {
 
   const std::string& name() const { return text_.name; }
   bool is_json() const { return !delimiter_; }
+  const File* parquet() const { return text_.parquet ? &*text_.parquet : nullptr; }
   RowNumber rows() const { return static_cast<RowNumber>(places_.size()); }
   const std::vector<std::string>& columns() const { return columns_; }  // Of JSON: every key, as they first appear.
 

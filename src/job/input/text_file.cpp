@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/utf8.h"
 #include "job/input/decompress.h"
+#include "job/python/parquet.h"
 
 namespace millrace {
 namespace {
@@ -30,9 +31,10 @@ constexpr Signature kByteOrderMarks[] = {{"\xEF\xBB\xBF", "UTF-8"},
                                          {"\xFF\xFE", "UTF-16LE"},
                                          {"\xFE\xFF", "UTF-16BE"}};
 
+constexpr std::string_view kParquetSignature = "PAR1\x15";
+
 constexpr Signature kBinaryFormats[] = {{"PK\x03\x04", "an Excel workbook or a zip archive"},
                                         {"\xD0\xCF\x11\xE0", "an Excel workbook"},
-                                        {"PAR1\x15", "a Parquet file"},
                                         {"ARROW1\0"sv, "an Arrow file"},
                                         {"SQLite format 3\0"sv, "an SQLite database"},
                                         {"\xFD\x37zXZ", "an xz archive"},
@@ -121,6 +123,11 @@ TextFile open_text_file(const std::filesystem::path& path, const std::string& en
   TextFile text{.file = decompressed(seekable(std::move(source), scratch_folder), scratch_folder),
                 .name = std::move(name)};
   const std::string head = text.file.read(0, 4096);
+  if (head.starts_with(kParquetSignature)) {
+    if (!encoding.empty()) fail_usage("--encoding cannot go with {}: Parquet's text is always UTF-8", text.name);
+    text.parquet = std::exchange(text.file, parquet_to_lines(text.file, scratch_folder));
+    return text;
+  }
   for (const Signature& format : kBinaryFormats) {
     if (head.starts_with(format.bytes)) {
       fail("{} is {}. Export it as CSV or JSON Lines (plain, .gz or .zst).", text.name, format.meaning);
@@ -136,6 +143,7 @@ TextFile open_text_file(const std::filesystem::path& path, const std::string& en
 
 std::string read_small_text_file(const std::filesystem::path& path) {
   const TextFile text = open_text_file(path, "", std::filesystem::temp_directory_path());
+  if (text.parquet) fail("{} is a Parquet file, where text is needed", text.name);
   std::string contents = with_lf_line_ends(text.file.read(text.start, text.file.size()));
   if (!is_valid_utf8(contents)) fail("{} mixes UTF-8 with another encoding. Save it as UTF-8.", text.name);
   while (contents.ends_with('\n')) contents.pop_back();

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -11,9 +12,10 @@
 namespace millrace {
 
 struct TextFile {
-  File file;           // The original where that is plain UTF-8, or else a scratch copy.
-  uint64_t start = 0;  // Past a byte order mark.
-  std::string name;    // For messages.
+  File file;                    // The original where that is plain UTF-8, or else a scratch copy.
+  uint64_t start = 0;           // Past a byte order mark.
+  std::string name;             // For messages.
+  std::optional<File> parquet;  // If the source is Parquet: `file` then holds its rows as JSON Lines.
 };
 
 // `path` may be "-". An empty `encoding` is found from the bytes: UTF-8, UTF-16, UTF-32 or Windows-1252. A file that

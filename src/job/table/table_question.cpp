@@ -9,6 +9,10 @@
 #include "base/json.h"
 #include "engine/engine_view.h"
 #include "grammar/grammar.h"
+#include "job/input/column_names.h"
+#include "job/input/json_text.h"
+#include "openai/logprobs.h"
+#include "openai/response.h"
 #include "text/text_model.h"
 
 namespace millrace {
@@ -93,6 +97,30 @@ PreparedRow TableQuestion::prepare(std::vector<std::string> values, RowNumber ro
   prepared.call.format.text = text_;
   prepared.call.requests.push_back(std::move(request));
   return prepared;
+}
+
+RowResult TableQuestion::conclude(const PreparedRow& row, const Answer& answer) const {
+  const TableSpec& table = *spec_.table;
+  const Event& event = answer.choices().front();
+  RowResult result{.outcome = Outcome::stop, .truncated = row.truncated};
+  if (!table.labels.empty()) {
+    result.json = fmt::format(R"({{"output":{},"confidence":{}}})", json_string(table.labels.at(event.label)),
+                              dump_json(shortest_decimal(event.confidence)));
+    return result;
+  }
+  std::string output;
+  if (table.embed) {
+    output = dump_json(embedding_numbers(event.embedding));
+  } else if (!table.schema.empty()) {
+    require_whole_json(event);
+    output = on_one_line(trim_spaces(event.text));
+  } else {
+    output = json_string(event.text);
+    if (event.finish == FinishReason::length) result.outcome = Outcome::length;
+    if (event.finish == FinishReason::repetition) result.outcome = Outcome::repetition;
+  }
+  result.json = fmt::format(R"({{"output":{}}})", output);
+  return result;
 }
 
 std::vector<Token> TableQuestion::encode(std::span<const std::string> values) const {

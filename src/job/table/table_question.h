@@ -23,6 +23,9 @@ class TableQuestion {
   // `values` has one for each placeholder. Throws Error (invalid_request) for a row that is too long.
   PreparedRow prepare(std::vector<std::string> values, RowNumber row) const;
 
+  // Throws Error (invalid_request) for JSON that was cut off.
+  RowResult conclude(const PreparedRow& row, const Answer& answer) const;
+
  private:
   void ask_for_label();
   void ask_for_text(const EngineView& engine);

@@ -12,8 +12,6 @@
 #include "job/table/prompt_template.h"
 #include "job/table/table_question.h"
 #include "job/table/table_writer.h"
-#include "openai/logprobs.h"
-#include "openai/response.h"
 
 namespace millrace {
 namespace {
@@ -49,7 +47,7 @@ class TableTask final : public JobTask {
   }
 
   RowSketch sketch(RowNumber row) const override {
-    const std::vector<std::string> values = read_values(row);
+    std::vector<std::string> values = read_values(row);
     const bool generates = table_.labels.empty() && !table_.embed;
     RowSketch sketch{.text = prompt_.fill(values)};
     sketch.is_blank = !values.empty() && std::ranges::all_of(values, &std::string_view::empty, trim_spaces);
@@ -59,6 +57,7 @@ class TableTask final : public JobTask {
       for (const std::string& value : values) digester.add_part(value);
       sketch.twin = digester.digest();
     }
+    sketch.values = std::move(values);
     return sketch;
   }
 
@@ -69,26 +68,7 @@ class TableTask final : public JobTask {
   PreparedRow prepare(RowNumber row) const override { return question_->prepare(read_values(row), row); }
 
   RowResult conclude(const PreparedRow& row, const Answer& answer) const override {
-    const Event& event = answer.choices().front();
-    RowResult result{.outcome = Outcome::stop, .truncated = row.truncated};
-    if (!table_.labels.empty()) {
-      result.json = fmt::format(R"({{"output":{},"confidence":{}}})", json_string(table_.labels.at(event.label)),
-                                dump_json(shortest_decimal(event.confidence)));
-      return result;
-    }
-    std::string output;
-    if (table_.embed) {
-      output = dump_json(embedding_numbers(event.embedding));
-    } else if (!table_.schema.empty()) {
-      require_whole_json(event);
-      output = on_one_line(trim_spaces(event.text));
-    } else {
-      output = json_string(event.text);
-      if (event.finish == FinishReason::length) result.outcome = Outcome::length;
-      if (event.finish == FinishReason::repetition) result.outcome = Outcome::repetition;
-    }
-    result.json = fmt::format(R"({{"output":{}}})", output);
-    return result;
+    return question_->conclude(row, answer);
   }
 
   RowResult reject(const Error& error) const override {
@@ -149,7 +129,11 @@ class TableTask final : public JobTask {
       cells.push_back({.text = json_value_text(json), .json = std::string(json.empty() ? "null" : json)});
     };
     add(stored.find("output"));
-    if (!table_.schema.empty()) cells.back().text = stored.find("output");  // Stays JSON, even if it is a string.
+    if (!table_.schema.empty() && result.outcome != Outcome::failed) {
+      Cell& output = cells.back();
+      output.text = stored.find("output");  // Stays JSON, even if it is a string.
+      if (writer_.format() == TableFormat::parquet) output.json = json_string(output.text);
+    }
     if (result.outcome == Outcome::failed) {
       add(stored.find("code") == R"("length")" ? R"("length")" : "null");
       add(json_string(fmt::format("line {}: {}", input_.line(row), json_value_text(stored.find("error")))));

@@ -1,6 +1,7 @@
 #include "job/table/table_writer.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>
@@ -10,6 +11,7 @@
 #include "base/utf8.h"
 #include "job/input/column_names.h"
 #include "job/input/json_text.h"
+#include "job/python/parquet.h"
 
 namespace millrace {
 namespace {
@@ -54,7 +56,9 @@ TableFormat table_format_of(const std::filesystem::path& output) {
   if (extension == U".csv") return TableFormat::csv;
   if (extension == U".tsv") return TableFormat::tsv;
   if (extension == U".jsonl" || extension == U".ndjson") return TableFormat::jsonl;
-  fail_usage("the output of a table job must end in .csv, .tsv or .jsonl, which {} does not", output.string());
+  if (has_parquet_extension(output)) return TableFormat::parquet;
+  fail_usage("the output of a table job must end in .csv, .tsv, .jsonl or .parquet, which {} does not",
+             output.string());
 }
 
 bool reads_as_formula(std::string_view cell) {
@@ -68,13 +72,14 @@ TableWriter::TableWriter(TableFormat format, std::span<const std::string> input_
     : format_(format),
       escape_formulas_(escape_formulas),
       input_width_(input_columns.size()),
-      names_(name_input_columns(input_columns, own_columns, format == TableFormat::jsonl)) {
+      names_(name_input_columns(input_columns, own_columns, writes_json())) {
   names_.insert(names_.end(), own_columns.begin(), own_columns.end());
-  if (format == TableFormat::jsonl) std::ranges::transform(names_, names_.begin(), json_string);
+  if (writes_json()) std::ranges::transform(names_, names_.begin(), json_string);
 }
 
 std::string TableWriter::header() const {
   if (format_ == TableFormat::jsonl) return "";
+  if (format_ == TableFormat::parquet) return fmt::format("[{}]\n", fmt::join(names_, ","));
   std::string line;
   for (const std::string& name : names_) append_cell(name, line);
   line.back() = '\n';
@@ -83,7 +88,7 @@ std::string TableWriter::header() const {
 
 std::string TableWriter::line(const TableRow& row, std::span<const Cell> own) const {
   std::string line;
-  if (format_ == TableFormat::jsonl) {
+  if (writes_json()) {
     const auto append_member = [&](size_t column, const Cell& cell) {
       line.append(line.empty() ? "{" : ",").append(names_[column]).append(":");
       line += cell.json.empty() ? json_string(cell.text) : cell.json;

@@ -11,7 +11,8 @@
 
 namespace millrace {
 
-enum class TableFormat { csv, tsv, jsonl };
+// For `parquet` the writer makes what lines_to_parquet() takes: an array of the names, and then JSON Lines.
+enum class TableFormat { csv, tsv, jsonl, parquet };
 
 // By the extension. Throws a usage error for one that it does not know.
 TableFormat table_format_of(const std::filesystem::path& output);
@@ -25,12 +26,14 @@ class TableWriter {
   TableWriter(TableFormat format, std::span<const std::string> input_columns, std::span<const std::string> own_columns,
               bool escape_formulas);
 
+  TableFormat format() const { return format_; }
   std::string header() const;
 
   // `own` has a cell for each of the job's columns, with its `json` set.
   std::string line(const TableRow& row, std::span<const Cell> own) const;
 
  private:
+  bool writes_json() const { return format_ == TableFormat::jsonl || format_ == TableFormat::parquet; }
   void append_cell(std::string_view text, std::string& line) const;
 
   TableFormat format_;

@@ -1,0 +1,319 @@
+"""The LLM class. Each task is written once, as an iterator; the method without `iter_` collects it into a list."""
+
+import contextlib
+import functools
+import itertools
+import json
+import operator
+import os
+import warnings
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
+
+from millrace._engine import Engine, Message, engine_flags, refusal
+from millrace._errors import InputError
+from millrace._outputs import (
+    Classification,
+    EmbeddingRequestOutput,
+    Extraction,
+    RequestOutput,
+    embedding_output,
+    request_output,
+)
+from millrace._question import Question, question_message
+from millrace._sampling import SamplingParams, call_message
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Value = typing_extensions.TypeVar("Value", default=Any)  # A dict as the schema says nothing of the type.
+else:
+    Value = TypeVar("Value")
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+Prompt = str | Sequence[int] | Mapping[str, Any]
+Conversation = Sequence[Mapping[str, Any]]
+Row = str | Mapping[str, Any]
+Sampling = SamplingParams | Iterable[SamplingParams] | None
+OnError = Literal["raise", "record"]
+
+
+def _collected(stream: Callable[Arguments, Generator[Result, None, None]]) -> Callable[Arguments, list[Result]]:
+    @functools.wraps(stream)
+    def collect(*args: Arguments.args, **kwargs: Arguments.kwargs) -> list[Result]:
+        with contextlib.closing(stream(*args, **kwargs)) as results:
+            return list(results)
+
+    collect.__name__ = stream.__name__.removeprefix("iter_")
+    collect.__qualname__ = f"LLM.{collect.__name__}"
+    return collect
+
+
+def _each(inputs: Any, first_of_one: type | tuple[type, ...] = ()) -> Iterable[Any]:
+    """One input counts as a list of one. So does a sequence that starts with a `first_of_one`."""
+    if hasattr(inputs, "columns") and hasattr(inputs, "shape"):
+        raise TypeError('a data frame iterates over its columns: give one column, or its rows as dicts ("records")')
+    is_one = isinstance(inputs, str | Mapping)
+    is_one |= isinstance(inputs, Sequence) and len(inputs) > 0 and isinstance(inputs[0], first_of_one)
+    return [inputs] if is_one else inputs
+
+
+def _paired(inputs: Iterable[Any], sampling: Sampling) -> Iterator[tuple[Any, SamplingParams | None]]:
+    if isinstance(sampling, Iterable) and not isinstance(sampling, Mapping):
+        return zip(inputs, sampling, strict=True)
+    return zip(inputs, itertools.repeat(sampling))  # type: ignore[arg-type]
+
+
+def _text_or_ids(prompt: Any) -> str | list[int] | None:
+    if isinstance(prompt, Mapping) and prompt.keys() in ({"prompt"}, {"prompt_token_ids"}):
+        [prompt] = prompt.values()
+    if isinstance(prompt, str):
+        return prompt
+    try:
+        return None if isinstance(prompt, bytes | Mapping) else [operator.index(token) for token in prompt]
+    except TypeError:
+        return None
+
+
+NOT_A_PROMPT = refusal('a prompt is a string, a list of token ids, or a dict of "prompt" or "prompt_token_ids"')
+
+
+def _with_progress(replies: Iterable[Result], inputs: Iterable[Any]) -> Iterable[Result]:
+    try:
+        from tqdm.auto import tqdm
+    except ImportError:
+        warnings.warn("use_tqdm shows nothing until tqdm is installed", stacklevel=2)
+        return replies
+    return tqdm(replies, total=operator.length_hint(inputs) or None, unit="input")  # type: ignore[no-any-return]
+
+
+class LLM:
+    """A model on one device. Give each call many inputs: they run together, and results keep their order.
+
+    The arguments are the command line's engine flags, and have vLLM's names where it has them. Several threads may
+    call at once. The model stays loaded until `close`, the end of a `with` block, or the loss of the last reference.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        device: str | None = None,
+        dtype: str | None = None,
+        quantization: str | None = None,
+        kv_cache_dtype: str | None = None,
+        max_model_len: int | None = None,
+        max_num_seqs: int | None = None,
+        max_num_batched_tokens: int | None = None,
+        gpu_memory_utilization: float | None = None,
+        memory_limit: int | str | None = None,
+        enable_prefix_caching: bool = True,
+        enable_chunked_prefill: bool = True,
+        lora_modules: Mapping[str, str | os.PathLike[str]] | None = None,
+        load_format: str | None = None,
+        revision: str | None = None,
+        deterministic: bool = False,
+        seed: int | None = None,
+        threads: int | None = None,
+        **other_flags: Any,
+    ) -> None:
+        named = {name: value for name, value in locals().items() if name not in ("self", "model", "other_flags")}
+        self._engine = Engine(engine_flags(model, named | other_flags))
+        self._close = weakref.finalize(self, self._engine.close)
+        self._numbers = itertools.count()  # Each unseeded request draws other random numbers than the last.
+
+    @property
+    def max_model_len(self) -> int:
+        """The most tokens in a prompt and its answer together."""
+        return int(self._engine.info["max_model_len"])
+
+    def close(self) -> None:
+        """Frees the device. Calls that are under way raise EngineError."""
+        self._close()
+
+    def __enter__(self) -> "LLM":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def iter_generate(
+        self,
+        prompts: Prompt | Iterable[Prompt],
+        sampling_params: Sampling = None,
+        *,
+        adapter: str | None = None,
+        on_error: OnError = "raise",
+        use_tqdm: bool = False,
+    ) -> Generator[RequestOutput, None, None]:
+        """Continues each raw text or list of token ids, with no chat template."""
+
+        def work() -> Iterator[tuple[str | None, Message]]:
+            for given, params in _paired(inputs, sampling_params):
+                prompt = _text_or_ids(given)
+                message = call_message(params, "completions", {"prompt": prompt, "model": adapter})
+                yield (prompt if isinstance(prompt, str) else None), (NOT_A_PROMPT if prompt is None else message)
+
+        inputs = _each(prompts, int)
+        return self._generate(work(), inputs, on_error, use_tqdm)
+
+    def iter_chat(
+        self,
+        messages: Conversation | Iterable[Conversation],
+        sampling_params: Sampling = None,
+        *,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        add_generation_prompt: bool = True,
+        continue_final_message: bool = False,
+        adapter: str | None = None,
+        on_error: OnError = "raise",
+        use_tqdm: bool = False,
+    ) -> Generator[RequestOutput, None, None]:
+        """Answers each conversation, which is a list of OpenAI's messages."""
+        shared = {
+            "tools": tools,
+            "chat_template_kwargs": chat_template_kwargs,
+            "add_generation_prompt": add_generation_prompt,
+            "continue_final_message": continue_final_message,
+            "model": adapter,
+        }
+        inputs = _each(messages, Mapping)
+        work = (
+            (None, call_message(params, "chat/completions", shared | {"messages": conversation}))
+            for conversation, params in _paired(inputs, sampling_params)
+        )
+        return self._generate(work, inputs, on_error, use_tqdm)
+
+    def iter_embed(
+        self,
+        prompts: Prompt | Iterable[Prompt],
+        *,
+        pooling: Literal["last", "mean"] = "last",
+        adapter: str | None = None,
+        on_error: OnError = "raise",
+        use_tqdm: bool = False,
+    ) -> Generator[EmbeddingRequestOutput, None, None]:
+        """The unit vector of each text or list of token ids, with no chat template."""
+
+        def message(prompt: str | list[int] | None) -> Message:
+            body = {"input": prompt, "pooling": pooling, "encoding_format": "base64", "model": adapter}
+            return NOT_A_PROMPT if prompt is None else {"op": "call", "url": "/v1/embeddings", "body": body}
+
+        inputs = _each(prompts, int)
+        work = ((None, message(_text_or_ids(prompt))) for prompt in inputs)
+        with contextlib.closing(self._run(self._numbered(work), inputs, on_error, use_tqdm)) as results:
+            for (request_id, _), result in results:
+                if isinstance(result, InputError):
+                    yield EmbeddingRequestOutput(request_id=request_id, error=result)
+                else:
+                    yield embedding_output(request_id, result)
+
+    def iter_classify(
+        self,
+        inputs: Row | Iterable[Row],
+        labels: Sequence[str],
+        *,
+        prompt: str = "{text}",
+        system: str | None = None,
+        truncate: str | None = None,
+        adapter: str | None = None,
+        on_error: OnError = "raise",
+        use_tqdm: bool = False,
+    ) -> Generator[Classification, None, None]:
+        """The likeliest label for each input, as `millrace run --labels` finds it.
+
+        A dict fills the prompt's {placeholders}, and a string its only one. {labels} lists the labels. `truncate`
+        names the placeholder to shorten where an input is too long.
+        """
+        question = question_message(prompt=prompt, system=system, truncate=truncate, labels=labels)
+        with contextlib.closing(self._ask(question, adapter, inputs, on_error, use_tqdm)) as results:
+            for _, result in results:
+                if isinstance(result, InputError):
+                    yield Classification(error=result)
+                    continue
+                row = json.loads(result["json"])
+                yield Classification(label=row["output"], confidence=row["confidence"], truncated=result["truncated"])
+
+    def iter_extract(
+        self,
+        inputs: Row | Iterable[Row],
+        schema: type[Value] | Mapping[str, Any],
+        *,
+        prompt: str = "{text}",
+        system: str | None = None,
+        truncate: str | None = None,
+        max_tokens: int | None = None,
+        adapter: str | None = None,
+        on_error: OnError = "raise",
+        use_tqdm: bool = False,
+    ) -> Generator[Extraction[Value], None, None]:
+        """A value that is valid against `schema` for each input, as `millrace run --schema` finds it.
+
+        A JSON Schema gives plain values, and a Pydantic class its instances. Inputs and the prompt are as for
+        `classify`. The model sees only the prompt, so say there what the fields mean.
+        """
+        question = question_message(
+            prompt=prompt, system=system, truncate=truncate, max_tokens=max_tokens, schema=schema
+        )
+        parse = getattr(schema, "model_validate_json", json.loads)
+        with contextlib.closing(self._ask(question, adapter, inputs, on_error, use_tqdm)) as results:
+            for index, result in results:
+                if isinstance(result, InputError):
+                    yield Extraction(error=result)
+                    continue
+                try:
+                    extraction = Extraction(value=parse(result["text"]), truncated=result["truncated"])
+                except ValueError as cause:  # The class's own validators can ask for more than its schema.
+                    extraction = Extraction(error=InputError(str(cause), index))
+                    if on_error == "raise":
+                        raise InputError(str(cause), index) from cause
+                yield extraction
+
+    generate = _collected(iter_generate)
+    chat = _collected(iter_chat)
+    embed = _collected(iter_embed)
+    classify = _collected(iter_classify)
+    extract = _collected(iter_extract)
+
+    def _run(
+        self, work: Iterable[tuple[Any, Message]], inputs: Iterable[Any], on_error: OnError, use_tqdm: bool
+    ) -> Generator[tuple[Any, Any], None, None]:
+        """Each message's tag, with its result or, if errors are recorded, its InputError."""
+        if on_error not in ("raise", "record"):
+            raise ValueError(f'on_error must be "raise" or "record", not {on_error!r}')
+        with contextlib.closing(self._engine.run(work)) as replies:
+            for index, (tag, reply) in enumerate(_with_progress(replies, inputs) if use_tqdm else replies):
+                if "result" in reply:
+                    yield tag, reply["result"]
+                    continue
+                error = InputError(reply["error"]["message"], index, reply["error"]["code"] or None)
+                if on_error == "raise":
+                    raise error
+                yield tag, error
+
+    def _numbered(self, work: Iterable[tuple[Any, Message]]) -> Iterator[tuple[tuple[str, Any], Message]]:
+        for tag, message in work:
+            number = next(self._numbers)
+            yield (str(number), tag), message | {"number": number}
+
+    def _generate(
+        self, work: Iterable[tuple[str | None, Message]], inputs: Iterable[Any], on_error: OnError, use_tqdm: bool
+    ) -> Generator[RequestOutput, None, None]:
+        with contextlib.closing(self._run(self._numbered(work), inputs, on_error, use_tqdm)) as results:
+            for (request_id, prompt), result in results:
+                if isinstance(result, InputError):
+                    yield RequestOutput(request_id=request_id, prompt=prompt, error=result)
+                else:
+                    yield request_output(request_id, prompt, result)
+
+    def _ask(
+        self, message: Message, adapter: str | None, inputs: Any, on_error: OnError, use_tqdm: bool
+    ) -> Generator[tuple[int, Any], None, None]:
+        rows = _each(inputs)
+        with contextlib.closing(Question(self._engine, message, adapter=adapter)) as question:
+            work = ((index, question.of_row(row, 0)) for index, row in enumerate(rows))
+            yield from self._run(work, rows, on_error, use_tqdm)

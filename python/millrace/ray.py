@@ -1,0 +1,130 @@
+"""Table jobs as a step of a Ray Data pipeline. It needs the `ray` extra."""
+
+import itertools
+import json
+import os
+import random
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import pyarrow as pa
+import ray
+
+from millrace._arrow import answer_field, plain_values
+from millrace._engine import Message, engine_flags
+from millrace._pool import BATCH_ROWS, Answerer, Pool
+from millrace._question import question_message
+from millrace._values import as_text
+
+__all__ = ["Stage", "apply"]
+
+
+class Stage:
+    """A class for `Dataset.map_batches` with `batch_format="pyarrow"`. Each actor holds one engine.
+
+    The task's arguments are the flags of `millrace run`, and the rest are those of `LLM`. It adds the columns that
+    `run` adds. `row_number` names a column of whole numbers that pick each row's random draws.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        prompt: str,
+        system: str | None = None,
+        labels: Sequence[str] | None = None,
+        schema: Mapping[str, Any] | type | None = None,
+        embed: bool = False,
+        pooling: Literal["last", "mean"] | None = None,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        stop: str | Sequence[str] | None = None,
+        stop_on_repetition: bool = False,
+        ignore_eos: bool = False,
+        truncate: str | None = None,
+        row_number: str | None = None,
+        adapter: str | None = None,
+        **engine_options: Any,
+    ) -> None:
+        if temperature and engine_options.get("deterministic") and row_number is None:
+            raise ValueError("to sample deterministically, each row needs a number: name its column in row_number")
+        question = question_message(
+            prompt=prompt,
+            system=system,
+            labels=labels,
+            schema=schema,
+            embed=embed,
+            pooling=pooling,
+            max_tokens=max_tokens,
+            temperature=temperature or None,
+            top_p=top_p,
+            stop=stop,
+            stop_on_repetition=stop_on_repetition,
+            ignore_eos=ignore_eos,
+            truncate=truncate,
+        )
+        names = ["output", "finish_reason", "error", *["confidence"] * bool(labels), *["truncated"] * bool(truncate)]
+        self._columns = pa.schema([answer_field(name, embed) for name in names])
+        self._row_number = row_number
+        self._numbers = itertools.count(random.SystemRandom().getrandbits(32))  # Actors must not draw alike.
+        self._answerer = Answerer(engine_flags(model, engine_options), question, adapter=adapter)
+        weakref.finalize(self, self._answerer.close)
+
+    async def __call__(self, batch: Any) -> Any:
+        """It is asynchronous so that Ray gives the engine the next batches before this one is done."""
+        if not isinstance(batch, pa.Table):
+            raise TypeError('millrace.ray.Stage needs batch_format="pyarrow", in which columns keep their types')
+        return await self._answerer.beside_others(self._answer, batch)
+
+    def _answer(self, batch: Any) -> Any:
+        def values_of(name: str) -> list[Any]:
+            if name not in batch.column_names:
+                raise ValueError(f"there is no column {name!r}. The columns are {batch.column_names}")
+            return plain_values(batch[name])
+
+        columns = [values_of(name) for name in self._answerer.placeholders]
+        numbers = values_of(self._row_number) if self._row_number else itertools.islice(self._numbers, len(batch))
+        rows = [(number % 2**32, [as_text(column[i]) for column in columns]) for i, number in enumerate(numbers)]
+        answers = pa.Table.from_pylist([_cells(reply) for reply in self._answerer.answer(rows)], self._columns)
+        batch = batch.rename_columns(_names_beside(batch.column_names, answers.column_names))
+        for field, column in zip(answers.schema, answers.columns, strict=True):
+            batch = batch.append_column(field, column)
+        return batch
+
+
+def _cells(reply: Message) -> dict[str, Any]:
+    if error := reply.get("error"):
+        reason = "length" if error["code"] == "length" else None
+        return {"finish_reason": reason, "error": error["message"], "truncated": False}
+    result = reply["result"]
+    cells = {"finish_reason": result["finish_reason"], "truncated": result["truncated"]}
+    return cells | ({"output": result["text"]} if "text" in result else dict(json.loads(result["json"])))
+
+
+def _names_beside(names: list[str], own: list[str]) -> list[str]:
+    """As in `run`, an input's `output` becomes `input_output`, so that stages can follow one another."""
+
+    def free_name(stem: str) -> str:
+        copies = itertools.chain([stem], (f"{stem}_{copy}" for copy in itertools.count(2)))
+        return next(name for name in copies if name not in names)
+
+    return [free_name(f"input_{name}") if name in own else name for name in names]
+
+
+def apply(
+    dataset: "ray.data.Dataset",
+    model: str | os.PathLike[str],
+    *,
+    workers: int | None = None,
+    batch_size: int = BATCH_ROWS,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    **stage_options: Any,
+) -> "ray.data.Dataset":
+    """`dataset.map_batches(Stage, ...)` with one engine for each GPU, and enough batches in each to keep it busy."""
+    if not ray.is_initialized():
+        ray.init()
+    pool = Pool.for_cluster(device, workers)
+    arguments = {"model": model, "device": pool.device, "threads": pool.threads} | stage_options
+    return pool.map(dataset, Stage, arguments, batch_size)

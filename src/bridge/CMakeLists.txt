@@ -1,0 +1,1 @@
+millrace_library(bridge DEPS millrace_job)
