@@ -22,7 +22,7 @@ constexpr int kFractionDigits = 20;
 constexpr int kExponentDigits = 2;
 constexpr int kExactDigits = 15;  // A double holds every decimal of this many.
 constexpr int kMaxStepPlaces = 4;
-constexpr double kMaxStep = 10'000;
+constexpr double kMaxStep = 5'000;  // Much more would exhaust the Effort.
 
 // A bound on a number's magnitude.
 struct Decimal {
