@@ -26,7 +26,8 @@ RESTS_ON: dict[str, list[str]] = {
     "eval": ["job", "bench"],
     "bridge": ["job"],
     "plan": ["job", "catalogue"],
-    "cli": ["job", "eval", "plan", "bench", "quantize", "serve", "bridge"],
+    "report": ["catalogue"],
+    "cli": ["report", "job", "eval", "plan", "bench", "quantize", "serve", "bridge"],
     "api": ["cli"],
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')

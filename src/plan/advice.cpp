@@ -7,6 +7,7 @@
 #include <map>
 
 #include "base/progress.h"
+#include "base/wording.h"
 #include "plan/constraints.h"
 
 namespace millrace {
@@ -200,12 +201,6 @@ const PlanOption* fastest_option(const PlanAnswer& answer) {
       fastest = &option;
   }
   return fastest;
-}
-
-std::string format_figure(double value) {
-  if (value >= 1e15) return fmt::format("{:.3g}", value);
-  if (value >= 99.5 || value <= 0) return format_count(std::llround(value));
-  return fmt::format("{:.{}f}", value, std::min(2 - static_cast<int>(std::floor(std::log10(value))), 6));
 }
 
 }  // namespace millrace

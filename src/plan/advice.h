@@ -23,7 +23,4 @@ Json answer_json(const PlanQuestion& question, const PlanAnswer& answer);
 // Of those that meet the constraints. Null if there is none.
 const PlanOption* fastest_option(const PlanAnswer& answer);
 
-// With three significant digits, or all of the whole part.
-std::string format_figure(double value);
-
 }  // namespace millrace

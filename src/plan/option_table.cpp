@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/progress.h"
+#include "base/wording.h"
 #include "plan/advice.h"
 #include "plan/constraints.h"
 

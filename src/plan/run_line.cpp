@@ -2,26 +2,13 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <cctype>
-#include <string_view>
 #include <vector>
 
 #include "base/thread_pool.h"
+#include "base/wording.h"
 
 namespace millrace {
 namespace {
-
-std::string shell_word(const std::string& text) {
-  const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 ||
-           std::string_view("@%+=:,./_-").find(static_cast<char>(letter)) != std::string_view::npos;
-  };
-  if (!text.empty() && std::ranges::all_of(text, is_plain)) return text;
-  std::string quoted = "'";
-  for (const char letter : text) quoted += letter == '\'' ? std::string(R"('\'')") : std::string(1, letter);
-  return quoted + "'";
-}
 
 // tickets.csv.gz gives tickets.out.csv, in the current folder.
 std::string output_for(const JobSpec& job, bool is_shard) {

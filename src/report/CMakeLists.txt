@@ -1,0 +1,1 @@
+millrace_library(report DEPS millrace_catalogue)

@@ -1,0 +1,89 @@
+#include "report/report.h"
+
+#include <fmt/format.h>
+
+#include <cstdio>
+#include <fstream>
+
+#include "base/error.h"
+#include "catalogue/fields.h"
+#include "report/page/html.h"
+#include "report/page/markdown.h"
+#include "report/page/svg.h"
+#include "report/sections/sections.h"
+
+namespace millrace::report {
+namespace {
+
+std::string counted(size_t count, const char* noun) {
+  return count == 0 ? "" : fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string summary_of(const Evidence& evidence) {
+  const Results& results = evidence.results;
+  const std::vector<Cells> devices = group_by(evidence.cells, by_device);
+  std::string speed = joined(
+      {counted(evidence.cells.size(), "cell"), counted(group_by(evidence.cells, by_model).size(), "model")}, " of ");
+  if (!devices.empty())
+    speed += " on " + (devices.size() == 1 ? devices[0][0]->setup.device : counted(devices.size(), "device"));
+  const std::string all =
+      joined({speed, counted(results.scores.size(), "score"), counted(results.options.size(), "planned option")}, "; ");
+  return all.empty() ? "Nothing could be measured." : all + ".";
+}
+
+Document compose(const Results& results, const Results& baseline, const std::string& title) {
+  const Evidence evidence(results);
+  Document document{
+      printable(title), summary_of(evidence), {verdict_section(evidence), baseline_section(evidence, baseline)}};
+  for (const auto make :
+       {method_section, memory_section, decode_section, batch_section, latency_section, context_section, jobs_section,
+        models_section, cards_section, quality_section, quality_and_cost_section, plan_section, all_cells_section}) {
+    document.sections.push_back(make(evidence));
+  }
+  std::erase_if(document.sections, [](const Section& section) { return section.blocks.empty(); });
+  return document;
+}
+
+void write_text(const std::filesystem::path& path, const std::string& text) {
+  std::ofstream file(path, std::ios::binary);
+  file << text;
+  file.close();
+  if (!file) fail("cannot write {}: {}", path.string(), system_error_text());
+}
+
+void write_charts(const Document& document, const std::filesystem::path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) fail("cannot make the folder {}: {}", folder.string(), error.message());
+  for (const Section& section : document.sections) {
+    for (const auto& [file_name, chart] : charts_of(section)) write_text(folder / file_name, svg_file(*chart));
+  }
+}
+
+}  // namespace
+
+void write_report(const ReportOptions& options) {
+  const std::string ending = ascii_lower_case(options.output.extension().string());
+  const bool is_page = ending == ".html" || ending == ".htm";
+  if (!is_page && ending != ".md" && !options.output.empty()) {
+    fail_usage("--output must end in .html or .md, and {} does not", options.output.string());
+  }
+  const Results results = read_results(options.results);
+  if (results.cells.empty() && results.scores.empty() && results.options.empty()) fail("the files hold no results");
+  const Document document = compose(results, read_results(options.baselines), options.title);
+
+  std::filesystem::path links;
+  if (!options.chart_folder.empty()) {
+    write_charts(document, options.chart_folder);
+    links = std::filesystem::proximate(options.chart_folder,
+                                       options.output.has_parent_path() ? options.output.parent_path() : ".");
+  }
+  const std::string text = is_page ? to_html(document) : to_markdown(document, links);
+  if (options.output.empty()) {
+    std::fputs(text.c_str(), stdout);
+  } else {
+    write_text(options.output, text);
+  }
+}
+
+}  // namespace millrace::report

@@ -1,0 +1,187 @@
+"""What `millrace report` concludes from result files, read from its Markdown."""
+
+import json
+import shlex
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+from result_files import cell, option, score, write_article, write_results
+
+
+@pytest.fixture
+def report(millrace):
+    """The text of each section, by its title."""
+
+    def run(*arguments):
+        parts = millrace("report", *arguments).stdout.split("\n## ")[1:]
+        return dict(part.split("\n", 1) for part in parts)
+
+    return run
+
+
+@pytest.fixture
+def report_on(report, tmp_path):
+    return lambda **fields: report(write_results(tmp_path / "results.json", **fields))
+
+
+def first_command(text):
+    return shlex.split(next(token.content for token in MarkdownIt().parse(text) if token.type == "fence"))
+
+
+@pytest.mark.sanitize
+def test_every_section_and_the_verdict(report, tmp_path):
+    sections = report(*write_article(tmp_path))
+    assert list(sections) == [
+        *["Verdict", "Method and hardware", "Memory by format", "Decode speed by format", "Batch sweep"],
+        *["Latency for each user", "First token by prompt length", "Workloads", "Models head to head"],
+        *["Cards side by side", "Quality", "Quality against cost", "Plan", "All cells"],
+    ]
+    verdict = sections["Verdict"]
+    assert "**Best value:** big, FP8, NVIDIA H100 80GB HBM3. 0.100 per million" in verdict
+    assert "**Cheapest:** small, FP16, NVIDIA H100 80GB HBM3. 0.0500 per million" in verdict
+    assert "**Fastest for one user:** small, FP16, NVIDIA H100 80GB HBM3. 400 tokens/s" in verdict
+    assert "**Best at mmlu:** big, FP16. 70.0%" in verdict and "from 1 of the others" in verdict
+    assert "**Plan, predicted:** big, FP8, rtx-4090. 3 hours" in verdict
+    assert "millrace run org/big -i requests.jsonl -o results.jsonl --quantization fp8\n" in verdict
+    assert "| 10,000 | at 64 |" in sections["Batch sweep"]
+    assert "| 5,000 | still rising at 64 |" in sections["Batch sweep"]
+    assert "| NVIDIA L4 | 128 in, 128 out, 64 at once | 700 |" in sections["Cards side by side"]
+    assert "| \\~20 |" in sections["Latency for each user"] and "| 1,280 |" in sections["Latency for each user"]
+    assert "| predicted |" in sections["Plan"] and "does not fit" in sections["Plan"]
+
+
+def test_what_was_not_measured_is_left_out(report_on):
+    sections = report_on(cells=[cell("m", "none", 8, 100, price=None, weight_bytes=None)])
+    assert list(sections) == ["Verdict", "Method and hardware", "All cells"]
+    assert "Highest throughput" in sections["Verdict"] and "Quality was not measured" in sections["Verdict"]
+    assert "cost" not in "".join(sections.values()).lower()
+
+
+def test_a_paired_comparison_overrules_overlapping_intervals(report, tmp_path):
+    files = write_article(tmp_path)
+    pair = {"task": "mmlu", "a": "org/big none", "b": "org/big fp8", "difference": -0.01, "significant": True}
+    files[2].write_text(json.dumps(json.loads(files[2].read_text()) | {"comparisons": [pair]}))
+    assert "**Best value:** big, FP16" in report(*files)["Verdict"]
+
+
+def test_scores_of_unlike_tests_and_tokenizers_are_not_ranked(report_on):
+    scores = [score("a", "none", 0.9, n=10), score("b", "none", 0.6)]
+    scores += [score("a", "none", 9, task="perplexity"), score("b", "none", 8, task="perplexity")]
+    verdict = report_on(results=scores)["Verdict"]
+    assert verdict.count("Best at mmlu") == 2 and "perplexity" not in verdict
+    formats = [score("a", "none", 9, task="perplexity"), score("a", "int4", 10, task="perplexity")]
+    assert "**Best at perplexity:** a, FP16" in report_on(results=formats)["Verdict"]
+
+
+def test_a_predicted_cost_is_marked(report_on):
+    sections = report_on(results=[score("m", "fp8", 0.6)], options=[option("m", "fp8", 3)])
+    assert "| 60.0% | 0.0300 | predicted |" in sections["Quality against cost"]
+
+
+def test_random_weights_are_marked_and_borrow_no_score(report_on):
+    sections = report_on(cells=[cell("m", "fp8", 8, 100, random_weights=True)], results=[score("m", "fp8", 0.6)])
+    assert "Quality against cost" not in sections and "Best value" not in sections["Verdict"]
+    assert "**Cheapest:** m (random weights), FP8" in sections["Verdict"]
+    assert first_command(sections["Verdict"])[2] == "MODEL"
+
+
+@pytest.mark.parametrize(
+    ("fields", "why"),
+    [
+        ({"failed": 3, "error": "HTTP 500"}, "3 of 32 requests failed: HTTP 500"),
+        ({"limits": {"output_tokens_per_s": 899}}, "faster than the card's physical limit"),
+        ({"output_tokens_per_s": None, "error": "does not fit"}, "does not fit"),
+    ],
+)
+def test_a_doubtful_cell_wins_nothing(report_on, fields, why):
+    sections = report_on(cells=[cell("sound", "none", 8, 100), cell("doubtful", "none", 8, 900, **fields)])
+    assert "**Cheapest:** sound" in sections["Verdict"] and "Of 2 cells, 1 failed" in sections["Verdict"]
+    assert why in sections["All cells"]
+
+
+def test_unlike_loads_and_namesakes_are_kept_apart(report_on):
+    cells = [cell("a/m", "none", 8, 100), cell("b/m", "none", 8, 200), cell("c", "none", 8, 900, input_len=1)]
+    sections = report_on(cells=cells)
+    assert "**Cheapest:** b/m" in sections["Verdict"]
+    assert "| a/m |" in sections["Models head to head"] and "| c |" not in sections["Models head to head"]
+
+
+def test_engine_settings_reach_the_label_and_the_command(report_on):
+    engine = {"max_num_seqs": 32, "memory_limit": 24 << 30, "deterministic": True, "scheduling": "interactive"}
+    verdict = report_on(cells=[cell("m", "awq", 8, 100)], settings={"models": [engine]})["Verdict"]
+    assert "m, AWQ --max-num-seqs 32" in verdict
+    assert first_command(verdict)[7:] == ["--max-num-seqs", "32", "--memory-limit", str(24 << 30), "--deterministic"]
+
+
+def test_regressions_against_a_baseline(millrace, report, tmp_path):
+    def results(name, rates, accuracy, **last):
+        cells = [cell("m", "fp8", users, rate, tpot_ms=None) for users, rate in rates.items()]
+        cells[-1] |= last
+        return write_results(tmp_path / name, cells=cells, results=[score("m", "fp8", accuracy)])
+
+    old = results("old.json", {1: 100, 2: 200, 4: 400, 8: 800, 16: 900}, 0.7)
+    new = results("new.json", {1: 90, 2: 196, 4: 500, 8: 800}, 0.6, error="out of memory")
+    summary, regressions, improvements = report(new, "--baseline", old)["Against the baseline"].split("###")
+    assert "Regressions: 3. Improvements: 1." in summary and "not measured now: 1" in summary
+    assert all(text in regressions for text in ["| 100 | 90 | -10.0% |", "out of memory", "| 70.0% | 60.0% |"])
+    assert "| 400 | 500 | +25.0% |" in improvements
+    unlike = write_results(tmp_path / "unlike.json", cells=[cell("other", "fp8", 1, 100)])
+    assert "can be compared" in millrace("report", new, "--baseline", unlike, code=1).stderr
+
+
+@pytest.mark.parametrize("name", ["<b>x&amp;", "*a* _b_ `c` | [d](e) ~~f~~ \\", "it's $x ```", "a\n# b", "模型" * 40])
+def test_names_stay_text(millrace, tmp_path, name):
+    files = write_article(tmp_path, big=name, card=name)
+    millrace("report", *files, "--title", name, "--charts", tmp_path / "my charts", "-o", tmp_path / "report.md")
+    text = (tmp_path / "report.md").read_text()
+    tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(text)
+    spans = [span for token in tokens for span in token.children or []]
+    assert {span.type for span in spans} == {"text", "strong_open", "strong_close", "image"}
+    assert name.replace("\n", " ") in [span.content for span in spans]
+    assert first_command(text)[2] == name.replace("\n", " ")
+    charts = {f"my%20charts/{path.name}" for path in (tmp_path / "my charts").iterdir() if ElementTree.parse(path)}
+    assert {span.attrs["src"] for span in spans if span.type == "image"} == charts
+
+
+@pytest.mark.parametrize("size", [0, 1e-300, 1e15])
+def test_extreme_figures_give_finite_charts(millrace, tmp_path, size):
+    times = {"p50": size, "p99": size}
+    cells = [cell("m", "fp8", n, 1, ttft_ms=times, cost_per_million_output_tokens=size) for n in [1, 2, 10**9]]
+    file = write_results(tmp_path / "results.json", cells=cells, results=[score("m", "fp8", size, reach=0)])
+    millrace("report", file, "-o", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "<circle" in page and not any(word in page for word in ['"nan', '"-nan', '"inf', '"-inf'])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"format": 1, "cells": [', "bad.json"),
+        ("[]", "must be a JSON object"),
+        ('{"format": 1, "rows": 3}', "is not a result file"),
+        ('{"format": 2, "cells": []}', "has format 2"),
+        ('{"format": 1, "cells": []}', "hold no results"),
+        ('{"format": 1, "cells": [{"model": "m", "ttft_ms": {"p50": "9"}}]}', '"p50" of ttft_ms of cells[0] in'),
+    ],
+)
+def test_a_bad_file_is_named_and_the_last_report_is_kept(millrace, tmp_path, text, message):
+    (tmp_path / "bad.json").write_text(text)
+    (tmp_path / "report.html").write_text("earlier")
+    assert message in millrace("report", tmp_path / "bad.json", "-o", tmp_path / "report.html", code=1).stderr
+    assert (tmp_path / "report.html").read_text() == "earlier"
+
+
+def test_a_result_file_is_never_the_output(millrace, tmp_path):
+    first, second, *_ = write_article(tmp_path)
+    assert "must end in .html or .md" in millrace("report", first, "-o", second, code=2).stderr
+
+
+def test_the_files_that_the_commands_write(millrace, report, toy_model, tmp_path):
+    engine = [toy_model, "--load-format=dummy", "--device=cpu", "--threads=1"]
+    millrace("bench", *engine, "--workload=8/4", "--concurrency=1,2,4", "--json", tmp_path / "bench.json")
+    millrace("plan", "--gpu=h100", "--num-prompts=1000", "--json", tmp_path / "plan.json")
+    sections = report(tmp_path / "bench.json", tmp_path / "plan.json")
+    assert {"Memory by format", "Batch sweep", "Plan"} <= sections.keys()
+    assert "Random weights" in sections["Verdict"]
+    assert json.loads((tmp_path / "plan.json").read_text())["options"][0]["command"] in sections["Verdict"]
