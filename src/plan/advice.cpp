@@ -66,9 +66,11 @@ class Adviser {
   void add_reason() {
     const auto count =
         std::ranges::count_if(answer_.options, [](const auto& option) { return option.obstacles.empty(); });
+    const bool skips_batch = !has_batch_price(best_) && first_that_meets(has_batch_price) != nullptr;
     add("Why", count == 1 ? "It is the only option that fits and meets the constraints."
-                          : fmt::format("It is the {} of the {} options that fit and meet the constraints.",
-                                        best_.cost() ? "cheapest" : "fastest", format_count(count)));
+                          : fmt::format("It is the {} of the {} options that fit and meet the constraints{}.",
+                                        best_.cost() ? "cheapest" : "fastest", format_count(count),
+                                        skips_batch ? ", batch prices aside" : ""));
     const PlanOption* rival = first_that_meets([&](const PlanOption& option) {
       return option.card != best_.card && option.cost() && has_batch_price(option) == has_batch_price(best_);
     });
@@ -151,19 +153,31 @@ class Adviser {
     }
   }
 
+  // Among options that miss one and the same constraint. Where it is 0, their rank decides.
+  double shortfall(const PlanOption& option) const {
+    const std::string& constraint = option.obstacles.front().constraint;
+    if (constraint == "memory") return static_cast<double>(option.weights_bytes);
+    if (constraint == "deadline") return option.hours.value;
+    if (constraint == "budget") return option.cost() ? option.cost()->value : HUGE_VAL;
+    double missing = 0;
+    for (const auto& [task, least] : constraints_.min_scores) {
+      const auto score = option.scores.find(task);
+      if (score == option.scores.end() || score->second.value < least) {
+        missing += score == option.scores.end() ? 1 : 1 - score->second.value / least;
+      }
+    }
+    return missing;
+  }
+
   // Names each constraint that alone keeps out some option, with the option that comes closest.
   void explain_obstacles() {
     text_ = "Nothing meets the constraints.\n";
-    const auto closeness = [](const PlanOption& option) {
-      const Obstacle& obstacle = option.obstacles.front();
-      return obstacle.constraint == "memory" ? static_cast<double>(option.weights_bytes) : 0.0;
-    };
     std::map<std::string, const PlanOption*> closest;
     for (const PlanOption& option : answer_.options) {
       const std::string& constraint = option.obstacles.front().constraint;
       if (constraint != option.obstacles.back().constraint) continue;
       const PlanOption*& kept = closest.try_emplace(constraint, &option).first->second;
-      if (closeness(option) < closeness(*kept)) kept = &option;
+      if (shortfall(option) < shortfall(*kept)) kept = &option;
     }
     // That some option is too large is no news while others fit.
     for (const auto& [constraint, option] : closest) {

@@ -2,14 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 namespace millrace {
 namespace {
 
 struct WorkEfficiency {
   std::string_view name;
-  double h100;  // Fitted: docs/plan.md says to what.
-  // Assumed for the kernels that cards other than Hopper run.
+  double h100;  // From benchmarks/plan_accuracy.py --fit.
+  // Assumed for the kernels that cards other than Hopper run. Forced on an H100, whose tensor cores they cannot feed,
+  // they multiply at about the worst of these.
   double worst;
   double usual;
   double best;
@@ -19,29 +21,29 @@ struct WorkEfficiency {
 // clang-format off
 constexpr std::array<WorkEfficiency, kWorkKinds> kEfficiencies = {{
     // name              h100   worst usual best  cpu
-    {"read_dense",       0.920, 0.70, 0.88, 0.96, 1.0},
-    {"read_fp8",         0.920, 0.70, 0.88, 0.96, 0.6},
-    {"read_integer",     0.800, 0.65, 0.85, 0.95, 0.9},
-    {"read_k_quant",     0.700, 0.65, 0.85, 0.95, 0.9},
-    {"multiply_dense",   0.700, 0.40, 0.65, 0.90, 0.7},
-    {"multiply_fp8",     0.660, 0.35, 0.60, 0.85, 0.7},
-    {"multiply_integer", 0.220, 0.30, 0.60, 0.90, 1.8},
-    {"multiply_k_quant", 0.200, 0.30, 0.60, 0.90, 1.8},
-    {"expand_panels",    0.750, 0.50, 0.75, 0.95, 1.0},
-    {"row_ops",          0.900, 0.55, 0.85, 1.00, 0.5},
-    {"logits",           0.700, 0.50, 0.75, 0.95, 0.2},
-    {"read_cache",       0.870, 0.60, 0.82, 0.95, 0.6},
-    {"read_fp8_cache",   0.830, 0.55, 0.78, 0.95, 0.3},
-    {"attend_hopper",    0.500, 0.15, 0.35, 0.65, 0.5},
-    {"attend",           0.120, 0.12, 0.30, 0.60, 0.5},
-    {"launch",           0.380, 0.16, 0.27, 0.50, 0.5},
+    {"read_dense",       0.899, 0.70, 0.88, 0.96, 1.0},
+    {"read_fp8",         0.915, 0.70, 0.88, 0.96, 0.6},
+    {"read_integer",     0.699, 0.65, 0.85, 0.95, 0.9},
+    {"read_k_quant",     0.641, 0.65, 0.85, 0.95, 0.9},
+    {"multiply_dense",   0.661, 0.33, 0.62, 0.90, 0.7},
+    {"multiply_fp8",     0.653, 0.22, 0.55, 0.85, 0.7},
+    {"multiply_integer", 0.194, 0.30, 0.60, 0.90, 1.8},
+    {"multiply_k_quant", 0.174, 0.30, 0.60, 0.90, 1.8},
+    {"expand_panels",    0.786, 0.50, 0.75, 0.95, 1.0},
+    {"row_ops",          0.842, 0.55, 0.85, 1.00, 0.5},
+    {"logits",           0.676, 0.50, 0.75, 0.95, 0.2},
+    {"read_cache",       0.841, 0.60, 0.82, 0.95, 0.6},
+    {"read_fp8_cache",   0.824, 0.55, 0.78, 0.95, 0.3},
+    {"attend_hopper",    0.545, 0.15, 0.35, 0.65, 0.5},
+    {"attend",           0.122, 0.12, 0.30, 0.60, 0.5},
+    {"launch",           0.397, 0.16, 0.27, 0.50, 0.5},
 }};
 // clang-format on
 
 // An H200 has the H100's processor, but has not run.
 constexpr double kHopperSpread = 1.35;
 
-constexpr uint64_t kUsualDriverBytes = uint64_t{520} << 20;
+constexpr uint64_t kUsualDriverBytes = uint64_t{529} << 20;  // On an H100, under CUDA 13.0.
 
 // A core's vector units, and memory's rate, which grows more slowly than the threads do.
 constexpr double kCoreFlops = 100e9;
@@ -59,7 +61,9 @@ cuda::Target Hardware::target() const {
 }
 
 Hardware gpu_hardware(const Card& card) {
-  Hardware hardware{.card = card, .is_fitted = card.name == "h100", .driver_bytes = kUsualDriverBytes};
+  const auto limits = [](const Card& one) { return std::tie(one.architecture, one.bytes_per_s, one.fp16_flops); };
+  Hardware hardware{
+      .card = card, .is_fitted = limits(card) == limits(*find_card("h100")), .driver_bytes = kUsualDriverBytes};
   const bool is_hopper = hardware.target().kernels == cuda::Kernels::sm90;
   const double spread = hardware.is_fitted ? kFittedSpread : kHopperSpread;
   for (size_t kind = 0; kind < kWorkKinds; ++kind) {

@@ -45,14 +45,19 @@ std::string job_heading(const PlanQuestion& question, const PlanOption& option) 
                      length(job.output_len), question.job.input.empty() ? "" : ", on average, for " + option.model);
 }
 
-std::string span_of(const Estimate& estimate) {
-  return estimate.is_measured ? "" : format_figure(estimate.low) + "-" + format_figure(estimate.high);
+std::string span_of(const Estimate& estimate, std::string (*format)(double)) {
+  return estimate.is_measured ? "" : format(estimate.low) + " to " + format(estimate.high);
 }
 
 std::string verdict_on(const PlanOption& option) {
-  std::string verdict = !option.fits ? "" : option.hours.is_measured ? "measured" : "predicted";
-  if (option.fits && has_batch_price(option)) verdict += ", batch price";
-  for (const Obstacle& obstacle : option.obstacles) verdict += (verdict.empty() ? "NO: " : "; NO: ") + obstacle.reason;
+  if (!option.fits) return "NO: " + option.obstacles.front().reason;
+  std::string verdict = option.hours.is_measured ? "measured" : "predicted";
+  if (has_batch_price(option)) verdict += ", batch price";
+  std::string_view previous;
+  for (const Obstacle& obstacle : option.obstacles) {
+    if (obstacle.constraint != previous) verdict += (previous.empty() ? "; NO: " : ", ") + obstacle.constraint;
+    previous = obstacle.constraint;
+  }
   return verdict;
 }
 
@@ -68,9 +73,9 @@ TextRow option_row(const PlanOption& option, const Constraints& constraints) {
                  option.weights_bytes > 0 ? format_bytes(option.weights_bytes) : "-",
                  if_fits(format_count(option.max_sequences)),
                  option.fits ? format_figure(option.output_tokens_per_s().value) : "-",
-                 if_fits(stream.is_measured ? format_figure(stream.value) : span_of(stream)),
-                 if_fits(format_figure(option.hours.value)),
-                 if_fits(span_of(option.hours)),
+                 if_fits(stream.is_measured ? format_figure(stream.value) : span_of(stream, format_figure)),
+                 if_fits(format_duration(option.hours.value * 3600)),
+                 if_fits(span_of(option.hours.times(3600), format_duration)),
                  if_priced(cost.value),
                  if_priced(cost.value * 1e6 / option.output_tokens())};
   if (constraints.deadline_seconds)
@@ -90,7 +95,7 @@ TextRow option_row(const PlanOption& option, const Constraints& constraints) {
 std::string tabulate_options(const PlanQuestion& question, const PlanAnswer& answer, bool all) {
   const Constraints& constraints = question.constraints;
   std::vector<TextRow> rows = {{"model", "card", "format", "cache", "weights", "seqs", "out tok/s", "one stream",
-                                "hours", "range", "cost", "per M out"}};
+                                "time", "range", "cost", "per M out"}};
   if (constraints.deadline_seconds) rows[0].emplace_back("cards");
   for (const auto& [task, least] : constraints.min_scores) rows[0].push_back(task);
   rows[0].emplace_back("basis");

@@ -83,9 +83,8 @@ void Effort::add_multiply(double steps, double rows, const MatrixTally& matrices
   }
   // A card without FP8 arithmetic widens the weights as it reads them.
   const bool in_fp8 = kind == MatrixKind::fp8 && card.fp8_flops > 0;
-  const Work computing =
-      kind == MatrixKind::fp8 && !in_fp8 ? Work::multiply_dense : kComputing[static_cast<size_t>(kind)];
-  multiplies_.push_back({kReading[static_cast<size_t>(kind)], computing, steps * bytes / card.bytes_per_s,
+  multiplies_.push_back({kReading[static_cast<size_t>(kind)], kComputing[static_cast<size_t>(kind)],
+                         steps * bytes / card.bytes_per_s,
                          steps * 2 * rows * matrices.weights / (in_fp8 ? card.fp8_flops : card.fp16_flops)});
 }
 

@@ -41,10 +41,12 @@ uint64_t gpu_bytes(std::span<const Weight> parts, int rows, bool gated, WeightTa
   const int cols = parts.front().cols;
   if (cols % cuda::kLaneCols != 0) fail("the GPU kernels cannot take a matrix of {} x {}", rows, cols);
   uint64_t bytes = 0;
+  uint64_t scale_bytes = 0;  // A small allocation of their own.
   uint64_t staged = 0;
   if (cuda::is_row_major(parts)) {
     const bool is_fp8 = cuda::sole_layout<Fp8>(parts.front()) != nullptr;
-    bytes = uint64_t{1} * rows * (is_fp8 ? cols + sizeof(float) : cols * sizeof(uint16_t));
+    bytes = (is_fp8 ? 1 : sizeof(uint16_t)) * rows * cols;
+    scale_bytes = is_fp8 ? sizeof(float) * rows : 0;
     if (is_fp8 || gated) staged = sizeof(uint16_t) * std::min(rows, kStagedRows) * cols;
     if (is_fp8) tally.fp8_inputs = std::max(tally.fp8_inputs, cols);
   } else {
@@ -60,7 +62,7 @@ uint64_t gpu_bytes(std::span<const Weight> parts, int rows, bool gated, WeightTa
   }
   tally.staging_bytes = std::max(tally.staging_bytes, round_up(staged, cuda::kScratchGrowthBytes));
   if (2 * bytes > kDriverBlockBytes) tally.rounding_bytes += round_up(bytes, kDriverBlockBytes) - bytes;
-  return bytes;
+  return bytes + scale_bytes;
 }
 
 // Norms and biases.
