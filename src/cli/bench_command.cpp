@@ -1,5 +1,4 @@
 // `millrace bench`: speed, memory, energy and cost.
-#include <cstdlib>
 #include <random>
 #include <string>
 #include <utility>
@@ -12,6 +11,7 @@
 #include "bench/url_target.h"
 #include "cli/command.h"
 #include "cli/engine_flags.h"
+#include "cli/server_flags.h"
 
 namespace millrace {
 namespace {
@@ -127,11 +127,7 @@ class BenchCommand : public Command {
 
   void aim_at_server() {
     for (const char* group : {"Model", "Engine"}) refuse_flags_of(group, "cannot change a server that --url names");
-    if (const char* key = std::getenv(key_variable_.c_str())) {
-      server_.api_key = key;
-    } else if (flags_->given("--api-key-env")) {
-      fail_usage("--api-key-env: the environment has no variable of that name");
-    }
+    server_.api_key = read_api_key(*flags_, "--api-key-env", key_variable_);
     if (engines_.models.empty()) engines_.models = {first_served_model(server_)};
     // A server's prefix cache outlives this process, so a second run must not send the first one's prompts.
     if (!flags_->given("--seed")) sweep_.seed = std::random_device()();

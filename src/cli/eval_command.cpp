@@ -1,0 +1,215 @@
+// `millrace eval`: what a model or a quantisation costs in quality.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <initializer_list>
+#include <string>
+#include <vector>
+
+#include "base/log.h"
+#include "cli/command.h"
+#include "cli/engine_flags.h"
+#include "cli/job_flags.h"
+#include "cli/server_flags.h"
+#include "eval/evaluation.h"
+#include "eval/summary.h"
+#include "job/disk/file.h"
+#include "job/stop_request.h"
+
+namespace millrace {
+namespace {
+
+class EvalCommand final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    flags_ = &flags;
+    // Before the table's own checks, which speak of batch files.
+    flags.add_check([this] { choose_tasks(); });
+    flags.add("--tasks NAME", evaluation_.tasks, "Default: mmlu,gsm8k, or what --input and --text give")
+        .one_of(eval::task_names())
+        .comma_separated();
+    flags.add("--data DIR", options().data, "The data sets. Default: downloaded once");
+    flags.add("-i,--input FILE", options().job.input, "Your own labelled table, with --prompt and --gold");
+    add_job_flags(flags, options().job);
+    declare_protocols(flags);
+    declare_servers(flags);
+    flags.group("Results");
+    flags.add("--json FILE", evaluation_.json, "Write every figure here");
+    flags.add("--items DIR", evaluation_.items, "Keep each item's result here. Default: FILE.items, or the cache");
+    flags.add("--retry-failed", evaluation_.retry_failed, "Do the failed items again");
+    flags.add("--overwrite", evaluation_.overwrite, "Do all items again");
+    add_engine_sweep_flags(flags, engines_);
+  }
+
+  ExitCode run() override {
+    exit_on_stop_signals(static_cast<int>(ExitCode::stopped));
+    check_json_path();
+    choose_models();
+    choose_judge();
+    if (engines_.quantizations.size() > 1 && !has_task("perplexity")) {
+      log_info("note: KL divergence and top-token agreement come with the perplexity task.");
+    }
+    const Json document = eval::evaluate(evaluation_);
+    std::fputs(eval::describe_results(document).c_str(), stdout);
+
+    ExitCode code = ExitCode::success;
+    for (const Json& result : document["results"]) {
+      if (!result["error"].is_null()) return ExitCode::failure;
+      if (result["failed"] > 0) code = ExitCode::rows_failed;
+    }
+    if (code == ExitCode::rows_failed) log_info("Some items failed. --retry-failed does them again.");
+    return code;
+  }
+
+ private:
+  eval::TaskOptions& options() { return evaluation_.options; }
+
+  void declare_protocols(Flags& flags) {
+    flags.group("Protocols");
+    flags.add("--shots N", options().shots, "Worked examples in mmlu and gsm8k. Default: 5").at_least(0);
+    flags.add("--chat", options().chat, "Put mmlu, gsm8k and humaneval through the chat template");
+    flags.add("--subjects NAME", options().subjects, "Only these subjects of mmlu").comma_separated();
+    flags.add("--pass-at K", options().pass_at, "humaneval's pass@K, besides pass@1")
+        .comma_separated()
+        .between(1, 1000);
+    flags.add("--attempts N", options().attempts, "Answers to each problem of humaneval. Default: the largest K")
+        .between(1, 1000);
+    flags.add("--code-temperature X", options().code_temperature, "Default: 0 for one attempt, 0.8 for more")
+        .between(0, 2);
+    flags.add("--text FILE", options().text, "The text for perplexity. Default: WikiText-2");
+    flags.add("--window N", options().window, "Tokens in a window of perplexity. Default: 2,048").between(2, 1 << 20);
+    flags.add("--judge MODEL", evaluation_.judge.model,
+              "mt_bench's judge: a model to load, or its name at --judge-url");
+  }
+
+  void declare_servers(Flags& flags) {
+    flags.group("Servers");
+    flags.add("--url URL", server_.url, "Evaluate an OpenAI-compatible server, as in http://127.0.0.1:8000/v1");
+    flags.add("--model NAME", engines_.models, "With --url, the name to ask for. Default: the first that is listed");
+    flags.add("--api-key-env NAME", key_variable_, "The environment variable with its key. Default: OPENAI_API_KEY");
+    flags.add("--judge-url URL", judge_server_.url, "The server that has the judge");
+    flags.add("--judge-api-key-env NAME", judge_key_variable_, "Likewise for its key. Default: OPENAI_API_KEY");
+    flags.add("--concurrency N", evaluation_.concurrency, "Calls in flight. Default: 16").between(1, 4096);
+    flags.add_duration("--timeout TIME", server_.timeout_seconds, "Give a call up after this long. Default: 10m");
+  }
+
+  bool has_task(std::string_view name) const { return std::ranges::count(evaluation_.tasks, name) > 0; }
+
+  void refuse(std::initializer_list<std::string_view> names, std::string_view reason) const {
+    for (const std::string_view name : names) {
+      if (flags_->given(name)) fail_usage("{} {}", name, reason);
+    }
+  }
+
+  void refuse_unless(std::initializer_list<std::string_view> tasks,
+                     std::initializer_list<std::string_view> names) const {
+    if (std::ranges::any_of(tasks, [this](std::string_view task) { return has_task(task); })) return;
+    refuse(names,
+           fmt::format("is for {}, and no such task is asked for", fmt::join(tasks.begin(), tasks.end(), " or ")));
+  }
+
+  void choose_tasks() {
+    std::vector<std::string>& tasks = evaluation_.tasks;
+    if (tasks.empty() && flags_->given("--text")) tasks = {"perplexity"};
+    if (!has_task("table") && flags_->given("--input")) tasks.emplace_back("table");
+    if (tasks.empty()) tasks = {"mmlu", "gsm8k"};
+    for (const std::string& task : tasks) {
+      if (std::ranges::count(tasks, task) > 1) fail_usage("--tasks has {} twice", task);
+    }
+    refuse({"--shard", "--embed", "--no-escape-formulas"}, "is for `millrace run` alone");
+    for (const std::string& name : flags_->given_in("Tables")) {
+      if (!has_task("table") && name != "--max-tokens") fail_usage("{} is for your own table, and needs --input", name);
+    }
+    for (const char* name : {"--input", "--prompt", "--gold"}) {
+      if (has_task("table") && !flags_->given(name)) fail_usage("to evaluate your own table, give {} too", name);
+    }
+    refuse_unless({"mmlu", "gsm8k"}, {"--shots"});
+    refuse_unless({"mmlu", "gsm8k", "humaneval", "mt_bench", "table"}, {"--chat"});
+    refuse_unless({"gsm8k", "humaneval", "mt_bench", "table"}, {"--max-tokens"});
+    refuse_unless({"mmlu"}, {"--subjects"});
+    refuse_unless({"humaneval"}, {"--pass-at", "--attempts", "--code-temperature"});
+    refuse_unless({"mt_bench"}, {"--judge", "--judge-url"});
+    refuse_unless({"perplexity"}, {"--text", "--window"});
+    refuse_unless({"perplexity", "table"}, {"--encoding"});
+  }
+
+  void check_json_path() {
+    const std::filesystem::path& json = evaluation_.json;
+    if (json.empty()) return;
+    for (const std::filesystem::path& taken : {options().job.input, options().text}) {
+      if (!taken.empty() && is_same_file(json, taken)) fail("--json would overwrite {}", taken.string());
+    }
+    if (std::filesystem::is_directory(json)) fail("--json needs a file, and {} is a folder", json.string());
+    const std::filesystem::path folder = std::filesystem::absolute(json).parent_path();
+    if (!std::filesystem::is_directory(folder)) fail("the folder for --json, {}, does not exist", folder.string());
+  }
+
+  bool loads_judge() const { return flags_->given("--judge") && !flags_->given("--judge-url"); }
+
+  void choose_models() {
+    if (flags_->given("--url")) {
+      refuse({"--truncate", "--ignore-eos", "--stop-on-repetition"}, "cannot go with --url");
+      refuse_engine_flags();
+      server_.api_key = read_api_key(*flags_, "--api-key-env", key_variable_);
+      if (engines_.models.empty()) engines_.models = {first_served_model(server_)};
+      evaluation_.server = server_;
+      options().is_remote = true;
+    } else {
+      refuse({"--api-key-env"}, "needs --url");
+      if (!flags_->given("--judge-url")) refuse({"--concurrency", "--timeout"}, "needs --url or --judge-url");
+      if (engines_.models.empty()) fail_usage("MODEL or --url is required");
+    }
+    evaluation_.engines = engines_.combinations();
+    options().job.engine = engines_.common;
+  }
+
+  void refuse_engine_flags() const {
+    constexpr std::string_view kJudgeFlags[] = {"--device", "--threads", "--memory-limit", "--gpu-memory-utilization"};
+    for (const char* group : {"Model", "Engine"}) {
+      for (const std::string& name : flags_->given_in(group)) {
+        if (name == "--seed" || (loads_judge() && std::ranges::count(kJudgeFlags, name) > 0)) continue;
+        fail_usage("{} cannot change a server that --url names", name);
+      }
+    }
+  }
+
+  // A judge runs where the models do, but takes no setting that would change its grades.
+  void choose_judge() {
+    EngineOptions& judge = evaluation_.judge;
+    if (flags_->given("--judge-url")) {
+      judge_server_.api_key = read_api_key(*flags_, "--judge-api-key-env", judge_key_variable_);
+      judge_server_.timeout_seconds = server_.timeout_seconds;
+      if (judge.model.empty()) fail_usage("--judge-url needs --judge NAME, the model to ask for there");
+      evaluation_.judge_server = judge_server_;
+      return;
+    }
+    refuse({"--judge-api-key-env"}, "needs --judge-url");
+    if (has_task("mt_bench") && judge.model.empty()) fail_usage("mt_bench needs a judge: give --judge MODEL");
+    judge.device = engines_.common.device;
+    judge.threads = engines_.common.threads;
+    judge.memory_limit = engines_.common.memory_limit;
+    judge.gpu_memory_utilization = engines_.common.gpu_memory_utilization;
+  }
+
+  const Flags* flags_ = nullptr;
+  eval::Evaluation evaluation_;
+  EngineSweep engines_;
+  ServerOptions server_;
+  ServerOptions judge_server_;
+  std::string key_variable_ = "OPENAI_API_KEY";
+  std::string judge_key_variable_ = "OPENAI_API_KEY";
+};
+
+const RegisterCommand<EvalCommand> kEvalCommand({
+    .name = "eval",
+    .summary = "Measure quality, and compare models and formats",
+    .example = "millrace eval MODEL --quantization none,fp8,int4 --tasks mmlu,gsm8k,perplexity --json evals.json\n"
+               "millrace eval MODEL_A MODEL_B -i tickets.csv --prompt 'Which team? {text}' --labels billing,tech "
+               "--gold team\n"
+               "millrace eval --url http://127.0.0.1:8000/v1 --tasks gsm8k,humaneval",
+});
+
+}  // namespace
+}  // namespace millrace

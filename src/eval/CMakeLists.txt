@@ -1,0 +1,1 @@
+millrace_library(eval DEPS millrace_job millrace_bench)

@@ -1,0 +1,1 @@
+millrace_test(eval DEPS millrace_eval)
