@@ -3,12 +3,11 @@
 import json
 import os
 
-import numpy as np
 import pytest
 from confinement import with_limits
 from jobs import request_line
 from serving import TOY_FLAGS, Server, wait_for
-from toy_weights import toy_tensors, write_toy_checkpoint
+from toy_weights import write_nan_checkpoint, write_toy_checkpoint
 
 ON_GPU = ["--device=cuda", "--max-num-seqs=4", "--deterministic"]
 TABLE = ["--prompt", "{text}", "--max-tokens", 4, "--ignore-eos", "--temperature", 1, *ON_GPU]
@@ -71,10 +70,7 @@ def test_a_model_that_the_system_has_no_memory_for(shop, whole):
 
 @pytest.fixture(scope="module")
 def nan_model(tmp_path_factory):
-    """A prompt that holds # is not finite from there on."""
-    tensors = toy_tensors()
-    tensors["model.embed_tokens.weight"][ord("#")] = np.nan
-    return write_toy_checkpoint(tmp_path_factory.mktemp("nan"), tensors)
+    return write_nan_checkpoint(tmp_path_factory.mktemp("nan"))
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

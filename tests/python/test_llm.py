@@ -19,6 +19,7 @@ import psutil
 import pydantic
 import pytest
 from jobs import request_line, user_turn
+from toy_weights import write_nan_checkpoint
 
 from millrace import LLM, EngineError, InputError, SamplingParams, StructuredOutputsParams
 
@@ -148,6 +149,13 @@ def test_a_bad_input_raises_or_is_recorded(llm):
     rows = [{"text": "x" * 5000}, {"other": 1}]
     long, missing = llm.classify(rows, ["a", "b"], truncate="text", on_error="record")
     assert long.truncated and long.label and "no value for 'text'" in str(missing.error)
+
+
+def test_a_nan_fails_only_its_own_input(tmp_path):
+    shared = "x" * 2112  # Others arrive while the first computes it, and its last page is in the NaN's step.
+    with LLM(write_nan_checkpoint(tmp_path), **TOY | {"load_format": "auto"}) as llm:
+        results = llm.generate([shared + ending for ending in "#abc"], GREEDY, on_error="record")
+    assert [r.error and r.error.code for r in results] == ["unusable_model_output", None, None, None]
 
 
 def test_wrong_arguments_raise_ordinary_exceptions(llm, toy_model, tmp_path):

@@ -27,6 +27,13 @@ def write_toy_checkpoint(folder, tensors=None):
     return folder
 
 
+def write_nan_checkpoint(folder):
+    """A prompt that holds # is not finite from there on."""
+    tensors = toy_tensors()
+    tensors["model.embed_tokens.weight"][ord("#")] = np.nan
+    return write_toy_checkpoint(folder, tensors)
+
+
 def write_toy_adapter(folder, strength):
     folder.mkdir()
     stem = "base_model.model.model.layers.0.mlp.up_proj.lora_"
