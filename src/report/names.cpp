@@ -55,7 +55,7 @@ std::string format_name(const Setup& setup) {
   const bool is_plain = setup.quantization == "none";
   std::string name = known != nullptr ? std::string(known->name) : is_plain ? "unquantised" : setup.quantization;
   if (!is_plain && setup.dtype == "float32") name += " in FP32";
-  return name + (setup.fp8_cache ? ", FP8 cache" : "") + setup.flags;
+  return name + (setup.fp8_cache ? " + FP8 cache" : "") + setup.flags;
 }
 
 int format_rank(const Setup& setup) {
@@ -75,11 +75,11 @@ int format_color(const Setup& setup) {
 std::string describe_lengths(const Traffic& traffic) {
   std::string input = traffic.input_len > 0 ? format_figure(traffic.input_len) + " in" : "";
   if (traffic.shared_prefix_len > 0) input += fmt::format(" ({} shared)", format_figure(traffic.shared_prefix_len));
-  return joined({traffic.name, input, format_figure(traffic.output_len) + " out"});
+  return joined({traffic.name, input, traffic.output_len > 0 ? format_figure(traffic.output_len) + " out" : ""});
 }
 
 std::string describe_users(const Traffic& traffic) {
-  const std::string users = traffic.users == 1 ? "one at a time" : format_figure(traffic.users) + " at once";
+  const std::string users = traffic.users == 1 ? "1 at a time" : format_figure(traffic.users) + " at once";
   const std::string rate = fmt::format("{:g} requests/s", traffic.request_rate);
   return joined({traffic.request_rate > 0 ? rate : "", traffic.users > 0 ? users : ""});
 }

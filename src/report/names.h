@@ -20,7 +20,7 @@ struct Parts {
 
 Parts varying_parts(const std::vector<Setup>& setups);  // The model, if nothing varies.
 
-std::string format_name(const Setup& setup);  // "FP16", "Q4_K_M", "FP8, FP8 cache"
+std::string format_name(const Setup& setup);  // "FP16", "Q4_K_M", "FP8 + FP8 cache"
 int format_rank(const Setup& setup);          // Wide formats come first.
 int format_color(const Setup& setup);         // Kindred formats share one.
 

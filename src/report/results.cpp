@@ -147,6 +147,7 @@ Cell read_cell(const Entry& entry, const Entry& settings, const Source& source) 
             .watts = entry.reading("watts"),
             .tokens_per_joule = entry.reading("tokens_per_joule"),
             .cost = entry.reading("cost_per_million_output_tokens")};
+  cell.price_per_hour = source.price_per_hour;
   cell.setup.flags = engine_flags_of(settings);
   read_latency(entry.part("ttft_ms"), cell.ttft_p50, cell.ttft_p99);
   read_latency(entry.part("tpot_ms"), cell.tpot_p50, cell.tpot_p99);

@@ -48,7 +48,7 @@ struct Cell {
   Reading ttft_p50, ttft_p99, tpot_p50, tpot_p99, itl_p50, itl_p99, e2e_p50, e2e_p99;  // Milliseconds.
   Reading output_rate_limit, user_rate_limit, ttft_limit;
   Reading weights, cache, peak_memory;  // GiB.
-  Reading cache_tokens, load_seconds, busy_percent, watts, tokens_per_joule, cost;
+  Reading cache_tokens, load_seconds, busy_percent, watts, tokens_per_joule, cost, price_per_hour;
 };
 
 struct Score {

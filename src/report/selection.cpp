@@ -5,11 +5,17 @@
 namespace millrace::report {
 
 Cells sound_cells(const Results& results) {
-  Cells latest;
+  Cells chosen;
   const Cells faultless = where(pointers_to(results.cells), [](const Cell& cell) { return cell.fault.empty(); });
-  for (const Cells& repeats : group_by(faultless, by_setup_and_traffic)) latest.push_back(repeats.back());
+  const auto exact_load = [](const Cell* cell) { return std::pair(cell->traffic, cell->requests.value); };
+  std::map<std::pair<Traffic, double>, int> takers;
+  for (const Cell* cell : faultless) ++takers[exact_load(cell)];
+  for (const Cells& repeats : group_by(faultless, by_setup_and_traffic)) {
+    chosen.push_back(
+        std::ranges::max(repeats, {}, [&](const Cell* cell) { return std::pair(takers[exact_load(cell)], cell); }));
+  }
   Cells ordered;
-  for (const Cells& model : group_by(latest, by_model)) {
+  for (const Cells& model : group_by(chosen, by_model)) {
     for (Cells& device : group_by(model, by_device)) {
       std::ranges::sort(device, {}, [](const Cell* cell) {
         return std::tuple(format_rank(cell->setup), cell->setup, cell->traffic);

@@ -56,7 +56,8 @@ inline auto by_device(const Cell& cell) { return cell.setup.device; }
 inline auto by_model(const Cell& cell) { return std::pair(cell.setup.model, cell.setup.random_weights); }
 inline auto by_model_and_device(const Cell& cell) { return std::pair(by_model(cell), cell.setup.device); }
 
-// Those without a fault, by model, device and format. Of cells that repeat a setup and a load, the last stands.
+// Those without a fault, by model, device and format. Of cells that repeat a setup and a load, that one stands
+// whose number of requests is the most usual for the load, and else the last.
 Cells sound_cells(const Results& results);
 
 // Those of the load that the most setups were given, preferring one that generates text for many users at once.

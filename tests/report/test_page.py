@@ -23,6 +23,8 @@ def layouts(millrace, tmp_path_factory):
     millrace("report", *write_article(folder), "-o", folder / "plain.html")
     odd_files = write_article(folder, big=ODD_NAME, card=ODD_NAME)
     millrace("report", *odd_files, "--title", ODD_NAME, "-o", folder / "odd.html")
+    shipped = sorted((Path(__file__).parents[2] / "benchmarks/results/h100").glob("*.json"))
+    millrace("report", *shipped, "-o", folder / "shipped.html")
     views = [(page, width) for page in sorted(folder.glob("*.html")) for width in WIDTHS]
     frames = [f'<iframe width="{width}" srcdoc="{html.escape(page.read_text())}"></iframe>' for page, width in views]
     script = Path(__file__).with_name("inspect.js").read_text()

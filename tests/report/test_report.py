@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -107,6 +108,29 @@ def test_unlike_loads_and_namesakes_are_kept_apart(report_on):
     assert "| a/m |" in sections["Models head to head"] and "| c |" not in sections["Models head to head"]
 
 
+def test_a_coarse_curve_is_left_out_beside_a_fine_one(report_on):
+    cells = [cell("m", "fp8", 2**n, 100 + n) for n in range(8)]
+    cells += [cell(model, "int4", users, 100) for model in ["m", "other"] for users in [1, 64, 128]]
+    sweep = report_on(cells=cells)["Batch sweep"]
+    assert "| m, FP8 |" in sweep and "| other, INT4 |" in sweep and "| m, INT4 |" not in sweep
+
+
+def test_of_repeated_cells_the_one_most_like_its_rivals_stands(report_on):
+    cells = [cell("a", "none", 8, 100), cell("a", "none", 8, 110), cell("a", "none", 8, 120, requests=99)]
+    table = report_on(cells=[*cells, cell("b", "none", 8, 200)])["Models head to head"]
+    assert "| a | FP16 | 128 in, 128 out, 8 at once | 110 |" in table
+
+
+def test_the_shipped_results_are_whole_and_within_the_cards_limits(report):
+    sections = report(*sorted((Path(__file__).parents[2] / "benchmarks/results/h100").glob("*.json")))
+    assert "Left out" not in sections["All cells"] and "unfinished" not in sections["Method and hardware"]
+    for model in ["mistral-7b", "llama-3.1-8b", "gemma-2-9b", "phi-3-mini"]:
+        for name in ["FP16", "FP8", "INT4", "Q4_K_M"]:
+            assert f"| {model} | {name} |" in sections["Models head to head"]
+    for name in ["BF16", "AWQ", "GPTQ", "EXL2", "Q8_0", "Q5_K_M", "Q4_0"]:
+        assert f"| mistral-7b | {name} |" in sections["Decode speed by format"]
+
+
 def test_engine_settings_reach_the_label_and_the_command(report_on):
     engine = {"max_num_seqs": 32, "memory_limit": 24 << 30, "deterministic": True, "scheduling": "interactive"}
     verdict = report_on(cells=[cell("m", "awq", 8, 100)], settings={"models": [engine]})["Verdict"]
@@ -181,7 +205,11 @@ def test_the_files_that_the_commands_write(millrace, report, toy_model, tmp_path
     engine = [toy_model, "--load-format=dummy", "--device=cpu", "--threads=1"]
     millrace("bench", *engine, "--workload=8/4", "--concurrency=1,2,4", "--json", tmp_path / "bench.json")
     millrace("plan", "--gpu=h100", "--num-prompts=1000", "--json", tmp_path / "plan.json")
-    sections = report(tmp_path / "bench.json", tmp_path / "plan.json")
+    (tmp_path / "rows.csv").write_text("text,team\nab,x\ncd,y\nef,x\n")
+    table = ["-i", tmp_path / "rows.csv", "--prompt={text}", "--labels=x,y", "--gold=team"]
+    millrace("eval", *engine, *table, "--quantization=none,q8_0", "--json", tmp_path / "eval.json")
+    sections = report(*tmp_path.glob("*.json"))
     assert {"Memory by format", "Batch sweep", "Plan"} <= sections.keys()
+    assert "on rows.csv, 3 items" in sections["Quality"] and "Compared item by item" in sections["Quality"]
     assert "Random weights" in sections["Verdict"]
     assert json.loads((tmp_path / "plan.json").read_text())["options"][0]["command"] in sections["Verdict"]

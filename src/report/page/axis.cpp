@@ -59,6 +59,7 @@ Axis swept_axis(std::vector<double> values) {
     if (axis.ticks.empty() || axis.share(value) - axis.share(axis.ticks.back()) >= kLeastTickGap)
       axis.ticks.push_back(value);
   }
+  axis.ticks.back() = axis.high;
   return axis;
 }
 

@@ -31,12 +31,13 @@ a:hover { text-decoration: underline; }
 dt { color: var(--accent); font-size: 12px; font-weight: 600; letter-spacing: .06em; text-transform: uppercase; }
 dd { margin: 0; color: var(--soft); font-size: 14px; }
 dd b { display: block; margin: 4px 0 6px; color: var(--ink); font-size: 20px; line-height: 1.25; }
+figure { display: grid; grid-row: span 2; grid-template: subgrid / minmax(0, 1fr); gap: 0; }
 figcaption { margin-bottom: 12px; font-size: 15px; font-weight: 600; line-height: 1.35; }
 figcaption small { display: block; margin-top: 3px; color: var(--soft); font-size: 13px; font-weight: 400; }
 figure svg { display: block; width: 100%; overflow: visible; }
-.legend { display: flex; flex-wrap: wrap; gap: 2px 16px; margin: 0 0 6px; padding: 0; list-style: none; font-size: 13px; }
+.legend { display: flex; flex-wrap: wrap; gap: 2px 16px; margin: 10px 0 0; padding: 0; list-style: none; font-size: 13px; font-weight: 400; }
 .legend li::before { content: ""; display: inline-block; width: 10px; height: 10px; margin-right: 6px; border-radius: 50%; background: var(--c); }
-pre { white-space: pre-wrap; font: 14px/1.5 ui-monospace, Menlo, Consolas, monospace; }
+pre { overflow-x: auto; font: 14px/1.5 ui-monospace, Menlo, Consolas, monospace; }
 summary, h3 { margin: 14px 0 8px; font-size: 14px; }
 .table { overflow-x: auto; }
 table { width: 100%; border-collapse: collapse; font-size: 13px; line-height: 1.35; font-variant-numeric: tabular-nums; overflow-wrap: normal; }
@@ -46,6 +47,15 @@ td { border-top: 1px solid var(--rule); white-space: nowrap; }
 td.long { min-width: 280px; white-space: normal; }
 .number { text-align: right; }
 tbody tr:hover { background: var(--page); }
+@media (max-width: 640px) {
+  section > .table thead { display: none; }
+  section > .table :is(table, tbody, tr) { display: block; }
+  section > .table tr { padding: 8px 0; }
+  section > .table tr + tr { border-top: 1px solid var(--rule); }
+  section > .table td { display: flex; justify-content: space-between; gap: 16px; min-width: 0; padding: 2px 12px; border: 0;
+    text-align: right; white-space: normal; overflow-wrap: anywhere; }
+  section > .table td::before { content: attr(data-column); flex: none; color: var(--soft); }
+}
 @media print { nav { display: none; } body { background: none; } }
 )css";
 
@@ -58,7 +68,7 @@ std::string html_figure(const Chart& chart) {
     legend = fmt::format(R"(<ul class="legend">{}</ul>)", legend);
   }
   const Drawing drawing = draw(chart);
-  return fmt::format(R"(<figure><figcaption>{0}<small>{1}</small></figcaption>{2}
+  return fmt::format(R"(<figure><figcaption>{0}<small>{1}</small>{2}</figcaption>
 <div style="padding: 0 {3}px 0 {4}px"><svg height="{5}" role="img" aria-label="{0}">
 {6}</svg></div></figure>
 )",
@@ -75,11 +85,14 @@ std::string html_block(const std::vector<Chart>& charts) {
 std::string html_block(const Table& table) {
   std::vector<bool> numeric;
   for (size_t i = 0; i < table.columns.size(); ++i) numeric.push_back(table.is_numeric(i));
-  const auto html_row = [&numeric](const char* tag, const std::vector<std::string>& row) {
+  const auto html_row = [&](const char* tag, const std::vector<std::string>& row) {
     std::string html = "<tr>";
     for (size_t i = 0; i < row.size(); ++i) {
       const char* style = numeric[i] ? " class=\"number\"" : row[i].size() > 60 ? " class=\"long\"" : "";
-      html += fmt::format("<{0}{1}>{2}</{0}>", tag, style, row[i].empty() ? "–" : escape_markup(row[i]));
+      // On a phone, an open table becomes a list, in which each figure is named.
+      const std::string column =
+          table.folded ? "" : fmt::format(" data-column=\"{}\"", escape_markup(table.columns[i]));
+      html += fmt::format("<{0}{1}{2}>{3}</{0}>", tag, style, column, row[i].empty() ? "–" : escape_markup(row[i]));
     }
     return html + "</tr>\n";
   };

@@ -58,7 +58,7 @@ Section method_section(const Evidence& evidence) {
            ? "A card's limit follows from its nominal memory bandwidth and peak arithmetic: no engine can pass it."
            : "",
        where(all, [](const Cell& cell) { return cell.fault.empty(); }).size() > evidence.cells.size()
-           ? "Where a cell was measured more than once, the charts show the last."
+           ? "Where a setup met a load twice, the charts show one of the cells; All cells has both."
            : ""},
       " "));
   return section;

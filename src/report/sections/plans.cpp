@@ -17,10 +17,11 @@ Chart option_chart(const Names& names, const Options& options, Reading PlanOptio
   });
   shown.resize(std::min(shown.size(), kChartedOptions));
   std::vector<BarGroup> groups;
-  for (const Options& model : group_by(shown, [](const PlanOption& option) { return option.setup.model; })) {
-    BarGroup& group = groups.emplace_back(BarGroup{.heading = names.model(model[0]->setup)});
+  const auto heading = [&names](const PlanOption& option) { return names.label(option.setup, {.format = false}); };
+  for (const Options& model : group_by(shown, heading)) {
+    BarGroup& group = groups.emplace_back(BarGroup{.heading = heading(*model[0])});
     for (const PlanOption* option : model) {
-      group.bars.push_back({.label = names.label(option->setup, {.model = false}),
+      group.bars.push_back({.label = format_name(option->setup),
                             .value = (option->*reading).value,
                             .text = format_reading(option->*reading),
                             .color = format_color(option->setup),

@@ -1,8 +1,6 @@
 // How figures change along one axis of the load.
 #include <fmt/format.h>
 
-#include <set>
-
 #include "report/sections/sections.h"
 
 namespace millrace::report {
@@ -34,20 +32,32 @@ Cells cells_in(const Panel& panel) {
   return cells;
 }
 
-// Two points make a curve only where nothing was swept further.
+// A straight line across a wide gap would claim what nobody measured. So two points make a curve only where nothing was
+// swept further, and a curve beside a much finer one of the same model is left out.
+Panel without_coarse_curves(const Panel& curves) {
+  constexpr size_t kFineEnough = 5;
+  Panel kept;
+  for (const Curve& curve : curves) {
+    size_t least = 2;
+    for (const Curve& other : curves) {
+      if (other.size() > 2) least = std::max<size_t>(least, 3);
+      if (by_model_and_device(*other[0]) != by_model_and_device(*curve[0])) continue;
+      least = std::max(least, std::min((other.size() + 1) / 2, kFineEnough));
+    }
+    if (curve.size() >= least) kept.push_back(curve);
+  }
+  return kept;
+}
+
 std::vector<Panel> panels_along(const SweptAxis& axis, const Cells& all) {
   const auto rest_of_load = [&axis](const Cell& cell) { return apart_from(axis, cell.traffic); };
   Panel curves = group_by(where(all, [&axis](const Cell& cell) { return cell.traffic.*axis.value > 1e-9; }),
                           [&](const Cell& cell) { return std::pair(cell.setup, rest_of_load(cell)); });
-  size_t least = 2;
-  for (Curve& curve : curves) {
+  for (Curve& curve : curves)
     std::ranges::sort(curve, {}, [&axis](const Cell* cell) { return cell->traffic.*axis.value; });
-    if (curve.size() > 2) least = 3;
-  }
-  std::erase_if(curves, [least](const Curve& curve) { return curve.size() < least; });
 
   std::vector<Panel> panels;
-  for (const Cells& load : group_by(cells_in(curves), rest_of_load)) {
+  for (const Cells& load : group_by(cells_in(without_coarse_curves(curves)), rest_of_load)) {
     const bool crowded = group_by(load, by_setup).size() > kMostCurves;
     for (const Cells& cells : crowded ? group_by(load, by_model_and_device) : std::vector<Cells>{load}) {
       const Panel panel = group_by(cells, by_setup);
@@ -72,20 +82,34 @@ const Cell* levelling_of(const Curve& curve) {
   return first == curve.back() ? nullptr : first;
 }
 
+// The first curve of each format's colour keeps it, and the others take colours that are left.
+std::vector<int> colors_of(const Panel& panel) {
+  std::vector<int> colors;
+  const auto is_taken = [&colors](int color) { return std::ranges::count(colors, color) > 0; };
+  for (const Curve& curve : panel) {
+    const int own = format_color(curve[0]->setup);
+    colors.push_back(is_taken(own) ? -1 : own);
+  }
+  int spare = 0;
+  for (int& color : colors) {
+    while (is_taken(spare)) ++spare;
+    if (color < 0) color = spare;
+  }
+  return colors;
+}
+
 Chart sweep_chart(const Names& names, const Panel& panel, const SweptAxis& axis, const Metric& metric,
                   Plot::Kind kind) {
   const Cells cells = cells_in(panel);
   const Parts varying = varying_parts(setups_of(cells));
-  std::set<int> format_colors;
-  for (const Curve& curve : panel) format_colors.insert(format_color(curve[0]->setup));
+  const std::vector<int> colors = colors_of(panel);
 
   Plot plot{.kind = kind, .x_title = axis.title};
   bool any_hollow = false;
   bool any_ring = false;
   for (const Curve& curve : panel) {
     const Setup& setup = curve[0]->setup;
-    Series series{names.label(setup, varying),
-                  format_colors.size() == panel.size() ? format_color(setup) : static_cast<int>(&curve - panel.data())};
+    Series series{names.label(setup, varying), colors[&curve - panel.data()]};
     const Cell* ringed = metric.reading == &Cell::output_rate ? levelling_of(curve) : nullptr;
     for (const Cell* cell : curve) {
       const Reading& reading = cell->*metric.reading;
@@ -155,7 +179,14 @@ Section latency_section(const Evidence& evidence) {
 
 Section context_section(const Evidence& evidence) {
   Section section{"context", "First token by prompt length"};
-  const Cells timed = where(evidence.cells, [](const Cell& cell) { return cell.ttft_p50.known; });
+  std::vector<Cell> copies;
+  for (const Cell* cell : where(evidence.cells, [](const Cell& cell) { return cell.ttft_p50.known; })) {
+    Traffic& load = copies.emplace_back(*cell).traffic;
+    if (load.users == 1 && load.request_rate == 0)
+      load.output_len = 0;  // It cannot delay a lone request's first token.
+  }
+  Cells timed;
+  for (const Cells& repeats : group_by(pointers_to(copies), by_setup_and_traffic)) timed.push_back(repeats.back());
   std::vector<Chart> charts;
   Cells shown;
   for (const Panel& panel : panels_along(kLengthAxis, timed)) {

@@ -1,6 +1,24 @@
 #include "report/sections/views.h"
 
 namespace millrace::report {
+namespace {
+
+// A bar's label has little room.
+std::string without_brand(std::string label) {
+  for (const std::string_view brand : {"NVIDIA ", "GeForce "}) {
+    if (label.starts_with(brand)) label.erase(0, brand.size());
+  }
+  return label;
+}
+
+// Empty unless all have one price.
+std::string shared_price(const Cells& cells) {
+  const auto price = [](const Cell& cell) { return format_reading(cell.price_per_hour); };
+  const bool is_shared = cells[0]->price_per_hour && group_by(cells, price).size() == 1;
+  return is_shared ? "The machine costs " + price(*cells[0]) + " an hour." : "";
+}
+
+}  // namespace
 
 std::string shared_circumstances(const Names& names, const Cells& cells, Parts labelled, const std::string& load) {
   const bool all_random = std::ranges::all_of(cells, [](const Cell* cell) { return cell->setup.random_weights; });
@@ -27,7 +45,7 @@ Chart bar_chart(const Names& names, const Cells& cells, const Metric& metric, Pa
       const auto device =
           std::ranges::find(devices, cell->setup.device, [](const Cells& same) { return same[0]->setup.device; });
       group.bars.push_back(
-          {.label = names.label(cell->setup, inner),
+          {.label = without_brand(names.label(cell->setup, inner)),
            .value = (cell->*metric.reading).value,
            .text = format_reading(cell->*metric.reading),
            .color = inner.device ? static_cast<int>(device - devices.begin()) : format_color(cell->setup),
@@ -35,9 +53,10 @@ Chart bar_chart(const Names& names, const Cells& cells, const Metric& metric, Pa
       any_limit |= group.bars.back().limit > 0;
     }
   }
-  const std::string subtitle = joined({shared_circumstances(names, shown, varying, load),
-                                       any_limit ? "Pale bars reach the card's physical limit." : ""},
-                                      " ");
+  const std::string subtitle = joined(
+      {shared_circumstances(names, shown, varying, load), any_limit ? "Pale bars reach the card's physical limit." : "",
+       metric.reading == &Cell::cost ? shared_price(shown) : ""},
+      " ");
   return {metric.title, subtitle, std::move(groups)};
 }
 
