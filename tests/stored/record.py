@@ -46,6 +46,7 @@ JOBS = {
 }
 RESULTS = {
     "bench": ["bench", *ENGINE, "--workload=16/4x4,16/4x1@1"],
+    "eval": ["eval", *ENGINE, "--quantization=none,q8_0", "--tasks=perplexity", "--text=text.txt", "--window=64"],
     "plan": ["plan", "mistral-7b", "--gpu=rtx-4090", "--quantization=fp8", "--price-per-hour=0.4"],
 }
 
@@ -95,9 +96,10 @@ def record_state(folder):
 
 
 def record_results(folder):
+    Path("text.txt").write_text("A millrace carries water to a wheel. " * 4)
     for name, arguments in RESULTS.items():
         millrace(*arguments, "--json", f"{name}.json")
-        shutil.copy(f"{name}.json", folder)
+        (folder / f"{name}.json").write_text(Path(f"{name}.json").read_text().replace(f"{Path.cwd()}/", ""))
     return json.loads(Path("bench.json").read_text())["format"]
 
 

@@ -75,6 +75,34 @@ def test_a_server_lists_its_files_and_finishes_its_batches(build_dir, tmp_path, 
         assert kept > 0 and server.metric("vllm:generation_tokens_total") == 2 * (5 - kept + 1)
 
 
+@recordings("results-*")
+def test_results_are_reported_and_planned_with(millrace, tmp_path, recorded):
+    set_up(tmp_path, recorded)
+    bench, evaluation, plan = (
+        json.loads((recorded / f"{name}.json").read_text()) for name in ("bench", "eval", "plan")
+    )
+    report = millrace("report", "bench.json", "eval.json", "plan.json", cwd=tmp_path).stdout
+    assert bench["cells"][0]["device"] in report and plan["options"][0]["model"] in report
+    assert f"{evaluation['results'][0]['score']:.2f}" in report
+
+    load = ["--gpu=cpu", "--threads=1", "--quantization=none", "--num-prompts=4", "--input-len=16", "--output-len=4"]
+    millrace("plan", "model", *load, "--results", "bench.json", "eval.json", "--json=new.json", cwd=tmp_path)
+    option = json.loads((tmp_path / "new.json").read_text())["options"][0]
+    assert option["basis"] == "measured"
+
+
+@recordings("results-*/bench.json")
+def test_a_sweep_resumes_in_its_own_release_and_is_left_alone_by_others(millrace, tmp_path, recorded):
+    stored = json.loads(recorded.read_text())
+    path = set_up(tmp_path) / "bench.json"
+    path.write_text(json.dumps(stored | {"cells": stored["cells"][:1], "complete": False}))
+    is_own = millrace("--version").stdout.split()[1] == stored["version"]
+    command = ["bench", *ENGINE, "--workload=16/4x4,16/4x1@1", "--json=bench.json", "--resume"]
+    log = millrace(*command, cwd=tmp_path, code=0 if is_own else 1).stderr
+    cells = json.loads(path.read_text())["cells"]
+    assert (cells[0], len(cells)) == (stored["cells"][0], 2 if is_own else 1) and (is_own or "`version`" in log)
+
+
 @recordings("checkpoints-*/*.json")
 def test_a_quantised_checkpoint_means_the_same_and_runs(millrace, build_dir, tmp_path, recorded):
     description = json.loads(recorded.read_text())
