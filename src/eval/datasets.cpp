@@ -103,7 +103,8 @@ std::string fetch(const std::string& url) {
   Progress progress("Downloading", 0, "bytes");
   const HttpSink keep = [&](const HttpResponse& response, std::string_view piece) {
     if (bytes.empty()) progress.set_total(std::strtoll(response.header("content-length").c_str(), nullptr, 10));
-    if ((bytes += piece).size() > kMostDownloadBytes) fail("it is larger than any of the data sets");
+    bytes += piece;
+    if (bytes.size() > kMostDownloadBytes) fail("it is larger than any of the data sets");
     progress.advance(std::ssize(piece));
   };
   const HttpResponse response =

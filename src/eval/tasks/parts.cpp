@@ -33,6 +33,7 @@ std::vector<RowNumber> select_items(size_t count, const TaskOptions& options) {
 std::vector<RowNumber> select_across_groups(std::span<const std::string> groups, const TaskOptions& options) {
   std::map<std::string_view, int> seen;
   std::vector<std::pair<int, RowNumber>> turns;
+  turns.reserve(groups.size());
   for (RowNumber item = 0; item < groups.size(); ++item) turns.emplace_back(seen[groups[item]]++, item);
   std::ranges::sort(turns);
   std::vector<RowNumber> items = select_items(groups.size(), options);

@@ -71,6 +71,7 @@ class Perplexity final : public Task {
   explicit Perplexity(const TaskOptions& options) : options_(options) {
     const auto path = options.text.empty() ? find_data(options.data, {"wikitext-2-raw/wiki.test.raw"}) : options.text;
     const TextFile file = open_text_file(path, options.job.encoding, std::filesystem::temp_directory_path());
+    if (file.parquet) fail("--text needs plain text, and {} is a Parquet file", file.name);
     text_ = with_lf_line_ends(file.file.read(file.start, file.file.size()));
     if (text_.empty()) fail("{} is empty", file.name);
     if (!is_valid_utf8(text_)) fail("{} mixes UTF-8 with another encoding. Save it as UTF-8.", file.name);
