@@ -116,6 +116,7 @@ def write(output: BinaryIO, lines: BinaryIO, rows: BinaryIO, source: BinaryIO | 
     input_names, own_names = names[: names.index("output")], names[names.index("output") :]
     own = [answer_field(name, embeds) for name in own_names]
     numbers = array.array("I", rows.read())
+    metadata = {}
     if source is None:
         copied, rebuilt = [], _inferred_fields(lines, input_names) + own
     else:
@@ -125,7 +126,9 @@ def write(output: BinaryIO, lines: BinaryIO, rows: BinaryIO, source: BinaryIO | 
         input_names = input_names or [f"input_{n}" if n in own_names else n for n in table.schema_arrow.names]
         copied = [field.with_name(name) for field, name in zip(table.schema_arrow, input_names, strict=True)]
         rebuilt = own
-    schema = pa.schema(copied + rebuilt)
+        if input_names == table.schema_arrow.names:  # pandas notes its index and its nullable types by name.
+            metadata = {key: value for key, value in (table.schema_arrow.metadata or {}).items() if key == b"pandas"}
+    schema = pa.schema(copied + rebuilt, metadata)
     with _writer(output, schema) as writer:
         done = 0
         for group in _row_groups(lines):

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 
+import pandas
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -58,6 +59,13 @@ def test_columns_keep_their_types_and_values(shop):
         "blob": "/wA=",
         "nested": {"at": ["01:02:00.000000"], "n": 1},
     }
+
+
+def test_a_data_frame_keeps_its_index_and_its_nullable_types(shop):
+    frame = pandas.DataFrame({"text": ["a", "b"], "n": pandas.array([2**60 + 1, None], "Int64")}, index=["x", "y"])
+    frame.to_parquet(shop / "in.parquet")
+    shop.run("in.parquet", "out.parquet", *ASK)
+    assert pandas.read_parquet(shop / "out.parquet")[["text", "n"]].equals(frame)
 
 
 def test_text_input_gets_types_that_lose_nothing(shop):

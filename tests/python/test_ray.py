@@ -1,10 +1,12 @@
 """`millrace ray` and the Ray Data stage, on a cluster of this machine alone, against `millrace run`."""
 
+import contextlib
 import os
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
@@ -34,6 +36,8 @@ def cluster(package_environment):
     """The head's process. Nothing in the cluster reaches past the loopback interface."""
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_TMPDIR", folder)  # Short, as the paths of sockets must be.
+        patch.setenv("RAY_worker_niceness", "0")  # At Ray's 15 they starve on a busy machine.
+        patch.setenv("RAY_enable_worker_prestart", "0")  # Ray gives a node only 30 s to start.
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Makes every address a loopback one, on Linux too.
         # Even with statistics off, a head that lacks this file asks the clouds' metadata services where it is.
@@ -64,25 +68,29 @@ def finish(process, code):
     return log
 
 
-def engines_of(cluster):
-    def is_engine(process):
-        try:
-            return process.cmdline()[1:] == ["__engine"]
-        except psutil.NoSuchProcess:
-            return False
-
-    return list(filter(is_engine, cluster.children(recursive=True)))
+def new_engine(cluster, job, known):
+    """Waits for one that is not among those known."""
+    while job.poll() is None:
+        for process in set(cluster.children(recursive=True)) - set(known):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process.cmdline()[1:] == ["__engine"]:
+                    return process
+        time.sleep(0.1)
+    pytest.fail(f"the job ended first: {job.stderr.read()}")
 
 
 def test_two_workers_give_the_rows_of_one_process_though_both_are_killed(cluster, shop):
     write_rows(shop, 1500)
     shop.run("in.parquet", "one.parquet", "--deterministic", *SAMPLE, code=3)
     process = start_on_ray(shop, *SAMPLE, "--workers", "2", "--batch-size", "8")
+    first = new_engine(cluster, process, [])
+    first.suspend()  # Or it could do the whole job while the other starts.
+    second = new_engine(cluster, process, [first])
+    first.resume()
     shop.wait_for_rows(process, "ray.parquet", 600)
-    first, second = engines_of(cluster)
     first.parent().kill()  # Ray's worker, which Ray replaces.
     second.kill()  # An engine alone, which its worker replaces.
-    assert shop.journalled_rows("ray.parquet") < 1200
+    new_engine(cluster, process, [first, second])
     finish(process, 3)
     assert (shop / "ray.parquet").read_bytes() == (shop / "one.parquet").read_bytes()
     assert shop.summary["failed_rows"] == 1 and shop.summary["output_tokens"] == 1499 * 48
