@@ -235,6 +235,15 @@ HWY_NOINLINE void unpack_slabs(const std::byte* slab, int cols, uint32_t* out) {
   }
 }
 
+// Zen 4 follows one token's stream of weights by itself, and is slowed by being told what comes next.
+bool wants_lookahead([[maybe_unused]] int tokens) {
+#if HWY_TARGET == HWY_AVX3_DL
+  return tokens > 1 || !__builtin_cpu_is("amd");
+#else
+  return true;
+#endif
+}
+
 template <int Bits>
 void multiply_codes(const PanelFormat& format, const std::byte* chunk, const QuantizedChunk* in, int tokens,
                     float* sums) {
@@ -246,7 +255,8 @@ void multiply_codes(const PanelFormat& format, const std::byte* chunk, const Qua
     const int cols = HWY_MIN(kChunkCols, format.cols - first);
     const std::byte* slabs = scales.read(format, chunk, cols);
     const std::byte* end = slabs + cols / kSlabCols * PackedSlab<Bits>::kBytes;
-    const Lookahead ahead(chunk + kLookaheadBytes, end - chunk, cols / kSlabCols * ceil_div(tokens, kTileTokens));
+    const Lookahead ahead(chunk + kLookaheadBytes, wants_lookahead(tokens) ? end - chunk : 0,
+                          cols / kSlabCols * ceil_div(tokens, kTileTokens));
     chunk = end;
     if (tokens == 1) {
       add_integer_tile<PackedSlab<Bits>, kSteps, kPasses, 1>(slabs, scales, in, sums, ahead);
