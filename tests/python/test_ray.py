@@ -26,8 +26,9 @@ PIPELINE = """if True:
     import millrace.ray, pyarrow.parquet, ray, sys
     options = dict(load_format="dummy", deterministic=True, seed=3, workers=2, batch_size=16)
     task = dict(prompt="{text}", temperature=1, max_tokens=48, ignore_eos=True, row_number="id")
-    rows = millrace.ray.apply(ray.data.read_parquet("in.parquet"), sys.argv[1], **task, **options)
-    rows.write_parquet("staged")
+    rows = ray.data.from_arrow(pyarrow.parquet.read_table("in.parquet"))
+    batches = millrace.ray.apply(rows, sys.argv[1], **task, **options).iter_batches(batch_format="pyarrow")
+    pyarrow.parquet.write_table(pyarrow.concat_tables(batches), "staged.parquet")
 """
 
 
@@ -113,7 +114,7 @@ def test_the_stage_gives_the_rows_of_one_process(cluster, shop):
     write_rows(shop, 100)
     shop.run("in.parquet", "one.parquet", "--deterministic", *SAMPLE, code=3)
     subprocess.run([sys.executable, "-c", PIPELINE, shop.model], cwd=shop.folder, check=True, timeout=300)
-    staged, one = pq.read_table(shop / "staged").sort_by("id"), pq.read_table(shop / "one.parquet")
+    staged, one = pq.read_table(shop / "staged.parquet").sort_by("id"), pq.read_table(shop / "one.parquet")
     assert staged.drop_columns("error").equals(one.drop_columns("error"))
     assert one["error"][7].as_py() == f"line 8: {staged['error'][7]}" and staged["error"].null_count == 99
 
