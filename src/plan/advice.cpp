@@ -157,6 +157,7 @@ class Adviser {
   double shortfall(const PlanOption& option) const {
     const std::string& constraint = option.obstacles.front().constraint;
     if (constraint == "memory") return static_cast<double>(option.weights_bytes);
+    if (constraint == "context") return -option.max_model_len;
     if (constraint == "deadline") return option.hours.value;
     if (constraint == "budget") return option.cost() ? option.cost()->value : HUGE_VAL;
     double missing = 0;

@@ -12,7 +12,7 @@ constexpr double kProbe = 1e-4;
 constexpr double kLongestMove = 0.5;
 
 // The squared ratio of a cell's noise to the doubt about an efficiency, both as logarithms.
-constexpr double kAssumedStiffness = 0.003;
+constexpr double kAssumedStiffness = 0.02;
 constexpr double kFittedStiffness = 0.1;
 
 // The sum over the cells of the squared share of their time that an efficiency must decide, to count as measured.

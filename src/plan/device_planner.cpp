@@ -18,7 +18,7 @@ namespace {
 // emptier by the prediction. A small cell never overstates a large job, so it is allowed more.
 constexpr double kLengthTolerance = 0.02;
 constexpr double kMostSlowerThanCell = 1.1;
-constexpr double kMostFasterThanCell = 3;
+constexpr double kMostFasterThanCell = 1.25;
 constexpr double kStreamContextTolerance = 256;
 
 // A smaller model than those that a GPU was fitted to may be held back by the host.
@@ -124,6 +124,7 @@ void DevicePlanner::estimate_memory(const Deployment& deployment, const EngineOp
     option.fits = job.longest <= deploy(deployment.spec, deployment.weights, tighter, engine).context;
   }
   if (!option.fits) {
+    option.max_model_len = job.longest > deployment.wanted_context ? deployment.wanted_context : 0;
     const uint64_t total = hardware_.card.memory_bytes;
     const uint64_t memory = engine.memory_limit > 0 ? std::min(engine.memory_limit, total) : total;
     option.obstacles.push_back(

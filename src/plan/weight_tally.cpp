@@ -22,7 +22,8 @@ constexpr double kStagedValues = 32 << 20;
 
 MatrixKind kind_of(std::span<const Weight> parts, bool is_gpu) {
   const Layout& layout = parts.front().segments.front().layout;
-  if (std::holds_alternative<SuperInt>(layout)) return MatrixKind::k_quant;
+  // A CPU has one kernel for all integer layouts.
+  if (std::holds_alternative<SuperInt>(layout)) return is_gpu ? MatrixKind::k_quant : MatrixKind::integer;
   if (std::holds_alternative<GroupInt>(layout) || (is_gpu && !cuda::is_row_major(parts))) return MatrixKind::integer;
   return std::holds_alternative<Fp8>(layout) ? MatrixKind::fp8 : MatrixKind::dense;
 }

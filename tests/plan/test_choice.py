@@ -174,3 +174,13 @@ def test_without_a_tokenizer_it_says_that_it_estimates(plan, tmp_path):
     job = answer["options"][0]["job"]
     assert job["tokens_estimated"] and job["output_len"] == 5 and 100 < job["input_len"] < 120
     assert "for want of a tokenizer" in answer["advice"]
+
+
+def test_a_small_cell_does_not_stand_for_a_large_job(plan, tmp_path):
+    cell = {"model": "elsewhere/configs/mistral-7b", "quantization": "int4", "input_len": 128, "output_len": 128}
+    cells = [cell | {"requests": 64, "seconds": 0.94}, cell | {"requests": 8, "seconds": 1, "device": "Abacus"}]
+    results = write_json(tmp_path / "bench.json", hardware={"device": "NVIDIA H100 80GB HBM3"}, cells=cells)
+    flags = [MISTRAL, "--gpu", "h100", "-q", "int4", "--kv-cache-dtype", "auto", "--results", results, "--num-prompts"]
+    answers = [plan(*flags, prompts) for prompts in [4, 64, 50_000]]
+    assert [answer["options"][0]["basis"] for answer in answers] == ["predicted", "measured", "predicted"]
+    assert '"Abacus", which no catalogue describes' in answers[0]["text"]
