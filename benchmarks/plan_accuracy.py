@@ -70,9 +70,8 @@ def errors_of(millrace: Path, device: list[str], cell: Any) -> tuple[float, floa
     time = option["hours"] * 3600 / cell["seconds"] - 1
     memory = max((option[ours] / cell[theirs] - 1 for ours, theirs in MEMORY_FIELDS.items()), key=abs)
     load = f"{cell['input_len']}/{cell['output_len']}x{cell['requests']}"
-    print(
-        f"{Path(cell['model']).name:24}{cell['quantization']:8}{load:14}{cell['seconds']:6.2f} s {time:+7.1%} {memory:+7.2%}"
-    )
+    model = Path(cell["model"]).name
+    print(f"{model:24}{cell['quantization']:8}{load:14}{cell['seconds']:6.2f} s {time:+7.1%} {memory:+7.2%}")
     return abs(time), abs(memory)
 
 
