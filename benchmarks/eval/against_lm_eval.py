@@ -25,7 +25,7 @@ BATCH_SIZE = 8
 
 def write_task(folder: Path, name: str, template: Path, files: dict[str, Path], **settings: Any) -> None:
     """One of lm-eval's own tasks, reading local files."""
-    source = {"dataset_path": "json", "dataset_name": None, "tag": []}
+    source: dict[str, Any] = {"dataset_path": "json", "dataset_name": None, "tag": []}
     data = {"dataset_kwargs": {"data_files": {split: str(path) for split, path in files.items()}}}
     (folder / f"{name}.yaml").write_text(
         json.dumps({"include": str(template), "task": name} | source | data | settings)
