@@ -80,7 +80,7 @@ def check(millrace: Path, device: list[str], title: str, cells: list[Any]) -> bo
     median = statistics.median(times)
     print(f"{len(cells)} {title}: time within {median:.1%} at the median and {max(times):.1%} at worst;", end=" ")
     print(f"memory within {max(memories):.2%}")
-    return median <= 0.1 and max(times) <= 0.2 and max(memories) <= 0.03
+    return bool(median <= 0.1 and max(times) <= 0.2 and max(memories) <= 0.03)
 
 
 def main() -> None:
