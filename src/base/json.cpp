@@ -63,10 +63,12 @@ class Builder final : public nlohmann::json_sax<Json> {
       cause = dynamic_cast<const Json::out_of_range*>(&error) != nullptr ? "a number is out of range" : "no value";
     }
     problem = fmt::format("{} at byte {}", cause.substr(0, cause.find("; last read")), position);
+    fault_position = position;
     return false;
   }
 
   Json document;
+  size_t fault_position = 0;
   std::string problem;
 
  private:
@@ -96,6 +98,18 @@ class Builder final : public nlohmann::json_sax<Json> {
   std::vector<Container> open_;
 };
 
+// What people and Python's json module write that is not JSON. `position` is the byte at fault, counted from 1.
+std::string_view common_slip(std::string_view text, size_t position) {
+  if (position == 0 || position > text.size()) return "";
+  const std::string_view rest = text.substr(position - 1);
+  const std::string_view before = text.substr(0, position - 1);
+  if (rest.starts_with("NaN") || rest.starts_with("Infinity")) return " (JSON has no NaN or Infinity: write null)";
+  if (rest.starts_with("//") || rest.starts_with("/*") || rest.starts_with('#')) return " (JSON has no comments)";
+  if (rest.starts_with("```")) return " (take away the Markdown fence)";
+  const bool follows_comma = before.substr(0, before.find_last_not_of(" \t\r\n") + 1).ends_with(',');
+  return follows_comma && (rest[0] == '}' || rest[0] == ']') ? " (take away the comma before it)" : "";
+}
+
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view what, ErrorKind kind) {
@@ -106,7 +120,8 @@ Json parse_json(std::string_view text, std::string_view what, ErrorKind kind) {
   } else if (Json::sax_parse(text, &builder)) {
     return std::move(builder.document);
   }
-  throw Error(fmt::format("{} is not valid JSON: {}", what, builder.problem), kind);
+  const std::string_view slip = common_slip(text, builder.fault_position);
+  throw Error(fmt::format("{} is not valid JSON: {}{}", what, builder.problem, slip), kind);
 }
 
 Json read_json_file(const std::filesystem::path& path) { return parse_json(map_file(path).text(), path.string()); }

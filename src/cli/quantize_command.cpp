@@ -4,6 +4,7 @@
 #include "base/progress.h"
 #include "cli/command.h"
 #include "hub/hub.h"
+#include "job/input/text_file.h"
 #include "quantize/quantize_model.h"
 
 namespace millrace {
@@ -17,14 +18,14 @@ class QuantizeCommand final : public Command {
         .one_of({"fp8", "int4", "q8_0", "q4_0"})
         .required();
     flags.add("-o,--output PATH", options_.output, "A new folder (fp8, int4) or GGUF file (q8_0, q4_0)").required();
-    flags.add("--calibration FILE", options_.calibration, "Text like your prompts, which int4 then rounds to suit");
+    flags.add("--calibration FILE", calibration_, "Text like your prompts, which int4 then rounds to suit");
     flags.add("--calibration-tokens N", options_.calibration_tokens, "How much of it to read (default 16384)")
         .at_least(128);
     flags.add("--revision NAME", hub_.revision, "A branch, tag or commit on the hub");
     flags.add("--threads N", options_.threads, "Default: one for each core").between(1, 4096);
     flags.add_check([this, &flags] {
       if (options_.output.empty()) fail_usage("--output is empty");
-      if (options_.calibration.empty() && (flags.given("--calibration") || flags.given("--calibration-tokens"))) {
+      if (calibration_.empty() && (flags.given("--calibration") || flags.given("--calibration-tokens"))) {
         fail_usage("--calibration needs to name a file");
       }
     });
@@ -32,6 +33,7 @@ class QuantizeCommand final : public Command {
 
   ExitCode run() override {
     options_.format = parse_quantization(format_).value();
+    if (!calibration_.empty()) options_.calibration = read_small_text_file(calibration_);
     const uint64_t bytes = quantize_model(resolve_model(model_, hub_), options_);
     log_info("Wrote {} ({})", options_.output.string(), format_bytes(bytes));
     return ExitCode::success;
@@ -40,6 +42,7 @@ class QuantizeCommand final : public Command {
  private:
   std::string model_;
   std::string format_;
+  std::filesystem::path calibration_;
   HubOptions hub_;
   QuantizeOptions options_;
 };

@@ -54,8 +54,7 @@ CodeSet unicode_class(const std::string& members) {
     set.emplace_back(unicode::decode(all, run.begin).code,
                      unicode::decode(all, unicode::previous(all, run.end)).code + 1);
   }
-  if (known.size() < 256) known[members] = set;
-  return set;
+  return known[members] = std::move(set);
 }
 
 // \d, \w or \s: what every validator counts in, or what any does.
@@ -208,8 +207,12 @@ class RegexParser {
     if (!rest_.starts_with('{') || end == std::string_view::npos || rest_[end] != '}') fail("expected \\p{{Name}}");
     const std::string property = "\\p" + std::string(rest_.substr(0, end + 1));
     rest_.remove_prefix(end + 1);
+    // PCRE2 ignores case and underscores. With those gone there are only so many classes, and each is worked out once.
+    std::string plain = property;
+    std::erase(plain, '_');
+    for (char& letter : plain) letter = static_cast<char>(std::tolower(letter));
     try {
-      return unicode_class(property);
+      return unicode_class(plain);
     } catch (const Error&) {
       fail("the property {} is not known", property);
     }

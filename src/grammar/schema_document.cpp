@@ -134,6 +134,7 @@ void SchemaDocument::check_keywords(const Json& schema) const {
     if ((keyword == "properties" || keyword == "patternProperties") && !value.is_object())
       refuse(&value, "expected an object");
     if ((keyword == "pattern" || keyword == "format") && !value.is_string()) refuse(&value, "expected a string");
+    if (keyword == "type" && (value.is_null() || value.is_object())) refuse(&value, "expected a string or an array");
     if (keyword == "uniqueItems" && !value.is_boolean()) refuse(&value, "expected true or false");
   }
 }

@@ -126,6 +126,7 @@ class BatchTask final : public JobTask {
     // The body begins {"id":"chatcmpl-", and the row's number completes that.
     const std::string_view body = result.json;
     const size_t id_end = body.find("\",");
+    if (id_end == std::string_view::npos) refuse_result(row);
     return {fmt::format(R"({},"response":{{"status_code":200,"request_id":"req_{}","body":{}{}{}}},"error":null}})"
                         "\n",
                         start, row, body.substr(0, id_end), row, body.substr(id_end))};
@@ -200,8 +201,14 @@ class BatchTask final : public JobTask {
     return {*endpoint, std::move(line["body"])};
   }
 
+  [[noreturn]] void refuse_result(RowNumber row) const {
+    fail("the journal's result for line {} is not one that a batch job writes. Give --overwrite to start afresh.",
+         input_.line(row));
+  }
+
   std::string error_members(RowNumber row, std::string_view stored) const {
-    Json details = parse_json(stored, "a result in the journal").at("error");
+    Json details = member_or_null(parse_json(stored, "a result in the journal"), "error");
+    if (!member_or_null(details, "message").is_string()) refuse_result(row);
     const int64_t line = input_.line(row);
     const std::string code = details["code"].is_string() ? details["code"].get<std::string>() : "";
     if (std::ranges::count(kLineErrorCodes, code) == 0) {

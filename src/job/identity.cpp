@@ -187,7 +187,7 @@ std::vector<std::string> identity_changes(const Json& before, const Json& now,
 std::vector<std::string_view> changes_allowed_on_retry(const Json& before, const Json& now) {
   const auto limit = [](const Json& identity) {
     const Json value = identity.value("--max-tokens", Json());
-    return value.is_number() ? value.get<int>() : kDefaultTableTokens;
+    return value.is_number() ? value.get<double>() : kDefaultTableTokens;
   };
   std::vector<std::string_view> allowed;
   if (limit(now) > limit(before)) allowed.emplace_back("--max-tokens");

@@ -38,8 +38,8 @@ ShardOutput examine_shard(const std::filesystem::path& path) {
     fail("the shard {} is unfinished. Run its command again to complete it.", name);
   }
   ShardOutput output{.path = path, .identity = journal.job()->identity, .record = journal.outputs().back()};
-  const std::string shard = parse_json(output.identity, name).value("--shard", "");
-  if (std::sscanf(shard.c_str(), "%d/%d", &output.shard.index, &output.shard.count) != 2) {
+  const std::string shard = dump_json(parse_json(output.identity, name).value("--shard", Json()));
+  if (std::sscanf(shard.c_str(), "\"%d/%d", &output.shard.index, &output.shard.count) != 2) {
     fail("{} does not say which shard it is", journal_path.string());
   }
 

@@ -51,10 +51,19 @@ std::string job_line(const JobRecord& job) {
   return checked_line("job " + dump_json(record));
 }
 
+int64_t integer_in(const Json& record, const char* key, int64_t least = 0, int64_t most = INT64_MAX) {
+  const Json& value = record.at(key);
+  if (!value.is_number_integer() || value.get<int64_t>() < least || value.get<int64_t>() > most) {
+    fail("{} is out of range", key);
+  }
+  return value.get<int64_t>();
+}
+
 JobRecord read_job_record(const Json& record) {
+  if (!record.at("identity").is_object()) fail("the identity is not an object");
   return {dump_json(record.at("identity")),
-          record.at("input_rows").get<RowNumber>(),
-          {record.at("created").get<int64_t>(), record.at("template_time").get<int64_t>(),
+          static_cast<RowNumber>(integer_in(record, "input_rows", 0, INT32_MAX)),
+          {integer_in(record, "created", INT64_MIN), integer_in(record, "template_time", INT64_MIN),
            record.at("model_name").get<std::string>()}};
 }
 
@@ -74,9 +83,9 @@ OutputRecord read_output_record(const Json& record) {
   return {record.at("digest").get<std::string>(),
           record.at("errors_digest").get<std::string>(),
           record.at("errors_name").get<std::string>(),
-          record.at("header_bytes").get<uint64_t>(),
-          record.at("rows").get<int64_t>(),
-          record.at("failed_rows").get<int64_t>(),
+          static_cast<uint64_t>(integer_in(record, "header_bytes")),
+          integer_in(record, "rows", 0, INT32_MAX),
+          integer_in(record, "failed_rows", 0, INT32_MAX),
           record.at("finished").get<bool>()};
 }
 
@@ -153,16 +162,15 @@ bool Journal::replay_line(std::string_view line, uint64_t end) {
   if (kind == "twin") {
     RowNumber row = 0;
     RowNumber original = 0;
-    if (!take_number(line, row) || !take_number(line, original) || std::max(row, original) >= entries_.size())
+    if (!take_number(line, row) || !take_number(line, original) || !has_place_for(std::max(row, original)))
       return false;
-    entries_[row] = entries_[original];
+    set_entry(row, entry(original));
     return true;
   }
   if (kind == "spent") return job_ && take_number(line, seconds_spent_);
   try {
     if (kind == "job") {
       job_ = read_job_record(parse_json(line, "a record"));
-      entries_.resize(job_->input_rows);
     } else if (kind == "output") {
       outputs_.push_back(read_output_record(parse_json(line, "a record")));
     }
@@ -174,18 +182,18 @@ bool Journal::replay_line(std::string_view line, uint64_t end) {
 
 bool Journal::replay_row(std::string_view fields, uint64_t end) {
   RowNumber row = 0;
-  if (!take_number(fields, row) || row >= entries_.size()) return false;
+  if (!take_number(fields, row) || !has_place_for(row)) return false;
   const auto* name = std::ranges::find(kOutcomeNames, take_word(fields));
   if (name == std::end(kOutcomeNames)) return false;
   const bool truncated = take_word(fields) == "truncated";
-  entries_[row] = {end - fields.size(), static_cast<uint32_t>(fields.size()),
-                   static_cast<Outcome>(name - kOutcomeNames), truncated};
+  set_entry(row, {end - fields.size(), static_cast<uint32_t>(fields.size()), static_cast<Outcome>(name - kOutcomeNames),
+                  truncated});
   return has_rows_ = true;
 }
 
 void Journal::restart(const JobRecord& job) {
   file_.truncate(end_ = 0);
-  entries_.assign(job.input_rows, {});
+  pages_.clear();
   outputs_.clear();
   has_rows_ = false;
   seconds_spent_ = 0;
@@ -198,7 +206,7 @@ void Journal::restart(const JobRecord& job) {
 
 void Journal::resume(const JobRecord& job) {
   if (file_.size() != end_) file_.truncate(end_);
-  if (job.identity != job_->identity) append(job_line(job));
+  if (job.identity != job_->identity || job.input_rows != job_->input_rows) append(job_line(job));
   job_ = job;
   start_syncing();
 }
@@ -210,10 +218,10 @@ void Journal::add_row(RowNumber row, const RowResult& result, std::span<const Ro
   for (const RowNumber twin : twins) lines += checked_line(fmt::format("twin {} {}", twin, row));
 
   const std::scoped_lock lock(mutex_);
-  const Entry entry{end_ + json_start, static_cast<uint32_t>(result.json.size()), result.outcome, result.truncated};
+  const Entry added{end_ + json_start, static_cast<uint32_t>(result.json.size()), result.outcome, result.truncated};
   append(lines);
-  entries_[row] = entry;
-  for (const RowNumber twin : twins) entries_[twin] = entry;
+  set_entry(row, added);
+  for (const RowNumber twin : twins) set_entry(twin, added);
   has_rows_ = true;
 }
 
@@ -273,10 +281,15 @@ void Journal::start_syncing() {
   });
 }
 
+Journal::Entry Journal::entry(RowNumber row) const {
+  const auto page = pages_.find(row / kRowsInPage);
+  return page != pages_.end() ? page->second[row % kRowsInPage] : Entry{};
+}
+
 RowResult Journal::read(RowNumber row) const {
-  const Entry& entry = entries_[row];
-  RowResult result{entry.outcome, entry.truncated, file_.read(entry.offset, entry.size)};
-  if (result.json.size() != entry.size) fail("{} was shortened while the job was running", file_.name());
+  const Entry place = entry(row);
+  RowResult result{place.outcome, place.truncated, file_.read(place.offset, place.size)};
+  if (result.json.size() != place.size) fail("{} was shortened while the job was running", file_.name());
   return result;
 }
 

@@ -2,6 +2,7 @@
 // docs/journal.md describes the format.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <exception>
 #include <filesystem>
@@ -11,6 +12,7 @@
 #include <string>
 #include <string_view>
 #include <thread>
+#include <unordered_map>
 #include <vector>
 
 #include "job/disk/file.h"
@@ -69,9 +71,9 @@ class Journal {
   void sync();
 
   // Not while rows are being added.
-  Outcome outcome(RowNumber row) const { return row < entries_.size() ? entries_[row].outcome : Outcome::pending; }
-  bool is_truncated(RowNumber row) const { return entries_[row].truncated; }
-  size_t size(RowNumber row) const { return entries_[row].size; }
+  Outcome outcome(RowNumber row) const { return entry(row).outcome; }
+  bool is_truncated(RowNumber row) const { return entry(row).truncated; }
+  size_t size(RowNumber row) const { return entry(row).size; }
   RowResult read(RowNumber row) const;
 
  private:
@@ -81,6 +83,12 @@ class Journal {
     Outcome outcome = Outcome::pending;
     bool truncated = false;
   };
+
+  static constexpr RowNumber kRowsInPage = 256;
+
+  Entry entry(RowNumber row) const;
+  void set_entry(RowNumber row, const Entry& entry) { pages_[row / kRowsInPage][row % kRowsInPage] = entry; }
+  bool has_place_for(RowNumber row) const { return job_ && row < job_->input_rows; }
 
   void replay();
   bool replay_line(std::string_view line, uint64_t end);
@@ -93,7 +101,8 @@ class Journal {
   File file_;
   std::string defect_;
   std::optional<JobRecord> job_;
-  std::vector<Entry> entries_;  // By row number.
+  // Made as rows are recorded, so that no number in the file decides how much memory is taken.
+  std::unordered_map<RowNumber, std::array<Entry, kRowsInPage>> pages_;
   std::vector<OutputRecord> outputs_;
   bool has_rows_ = false;
   int64_t damaged_records_ = 0;

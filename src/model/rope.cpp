@@ -126,6 +126,17 @@ Rope rope_of_type(const RopeInputs& in, const Family& family) {
   return {.frequencies = {frequencies}, .context = in.context()};
 }
 
+// Settings that are each in range can still overflow together.
+Rope finite_rope(const RopeInputs& in, const Family& family) {
+  Rope rope = rope_of_type(in, family);
+  const auto is_finite = [](float value) { return std::isfinite(value); };
+  const auto all_finite = [&](const std::vector<float>& set) { return std::ranges::all_of(set, is_finite); };
+  if (!is_finite(rope.scale) || !std::ranges::all_of(rope.frequencies, all_finite)) {
+    fail("{}: rope_theta and the scaling of RoPE give numbers that are not finite", in.config.where());
+  }
+  return rope;
+}
+
 }  // namespace
 
 Rope read_rope(const ConfigReader& config, const Family& family, int head_dim) {
@@ -142,9 +153,9 @@ Rope read_rope(const ConfigReader& config, const Family& family, int head_dim) {
   std::vector<Rope> by_layer_type;
   for (const char* layer_type : {"full_attention", "sliding_attention"}) {
     if (parameters.find(layer_type) == nullptr) continue;
-    by_layer_type.push_back(rope_of_type({config, parameters.child(layer_type), head_dim}, family));
+    by_layer_type.push_back(finite_rope({config, parameters.child(layer_type), head_dim}, family));
   }
-  if (by_layer_type.empty()) return rope_of_type({config, parameters, head_dim}, family);
+  if (by_layer_type.empty()) return finite_rope({config, parameters, head_dim}, family);
   if (by_layer_type.front() != by_layer_type.back()) {
     fail("{}: RoPE that differs between layer types is not supported", parameters.where());
   }

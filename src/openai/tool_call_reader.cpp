@@ -30,12 +30,23 @@ std::vector<std::string_view> items_as_written(std::string_view json) {
   return items;
 }
 
+bool spells_an_object(std::string_view text) {
+  try {
+    return parse_json(text, "a call's arguments").is_object();
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 std::optional<ToolCall> as_tool_call(const Json& value, std::string_view written) {
   if (!value.is_object() || !value.contains("name") || !value["name"].is_string()) return std::nullopt;
   ToolCall call{value["name"].get<std::string>(), "{}"};
   for (const std::string key : {"arguments", "parameters"}) {
     if (!value.contains(key)) continue;
-    if (value[key].is_string()) return ToolCall{call.name, value[key].get<std::string>()};
+    if (value[key].is_string()) {
+      call.arguments = value[key].get<std::string>();
+      return spells_an_object(call.arguments) ? std::optional(call) : std::nullopt;
+    }
     if (!value[key].is_object()) return std::nullopt;
     for (const std::string_view member : items_as_written(written)) {
       if (!member.starts_with('"' + key + '"')) continue;

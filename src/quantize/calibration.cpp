@@ -8,7 +8,6 @@
 #include "base/arithmetic.h"
 #include "base/log.h"
 #include "base/progress.h"
-#include "base/utf8.h"
 #include "model/model.h"
 #include "quantize/observing_backend.h"
 #include "text/text_model.h"
@@ -25,13 +24,8 @@ size_t character_start(std::string_view text, size_t position) {
   return position;
 }
 
-std::vector<std::vector<Token>> read_passages(const SourceModel& source, const std::filesystem::path& file,
-                                              int tokens) {
-  const Bytes bytes = map_file(file);
-  const std::string_view text = bytes.text().substr(bytes.text().starts_with("\xEF\xBB\xBF") ? 3 : 0);
-  if (text.find('\0') != std::string_view::npos || !is_valid_utf8(text)) {
-    fail("{} is not UTF-8 text: unpack it, or save it as UTF-8", file.string());
-  }
+std::vector<std::vector<Token>> read_passages(const SourceModel& source, std::string_view text, int tokens) {
+  if (text.find('\0') != std::string_view::npos) fail("the calibration file holds binary data, not text");
   const TextModel text_model(source.files());
   text_model.check_fits(source.spec.vocab_size);
 
@@ -103,19 +97,18 @@ void run_passage(Model& model, std::span<const Token> passage) {
 
 }  // namespace
 
-std::vector<LayerActivity> calibrate(const SourceModel& source, const std::filesystem::path& file, int tokens,
-                                     int threads) {
+std::vector<LayerActivity> calibrate(const SourceModel& source, std::string_view text, int tokens, int threads) {
   for (const std::vector<SourceMatrix>& matrices : source.layers.front().projections) {
     check_group_width(matrices.front().weight.cols, matrices.front().name);
   }
-  const std::vector<std::vector<Token>> passages = read_passages(source, file, tokens);
+  const std::vector<std::vector<Token>> passages = read_passages(source, text, tokens);
   int64_t total = 0;
   for (const std::vector<Token>& passage : passages) total += std::ssize(passage);
   if (total < kFewestCalibrationTokens) {
-    fail("{} gives {} tokens; calibration needs at least {}, and a few thousand are better", file.string(), total,
+    fail("the file gives {} tokens; calibration needs at least {}, and a few thousand are better", total,
          kFewestCalibrationTokens);
   }
-  log_info("Calibrating on {} tokens of {}", format_count(total), file.string());
+  log_info("Calibrating on {} tokens", format_count(total));
 
   ActivitySums sums(source, total);
   ObservingBackend backend(make_cpu_backend({.dtype = DType::f32, .threads = threads}),

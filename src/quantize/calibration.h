@@ -2,7 +2,7 @@
 #pragma once
 
 #include <array>
-#include <filesystem>
+#include <string_view>
 #include <vector>
 
 #include "quantize/source_model.h"
@@ -17,8 +17,7 @@ struct InputActivity {
 
 using LayerActivity = std::array<InputActivity, kProjections.size()>;
 
-// Reads about `tokens` tokens, from places spread evenly over the UTF-8 text in `file`.
-std::vector<LayerActivity> calibrate(const SourceModel& source, const std::filesystem::path& file, int tokens,
-                                     int threads);
+// Reads about `tokens` tokens, from places spread evenly over the UTF-8 `text`.
+std::vector<LayerActivity> calibrate(const SourceModel& source, std::string_view text, int tokens, int threads);
 
 }  // namespace millrace

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
+#include <string>
 
 #include "weights/quantize.h"
 
@@ -10,8 +12,8 @@ namespace millrace {
 
 struct QuantizeOptions {
   Quantization format = Quantization::int4;
-  std::filesystem::path output;       // A folder for fp8 and int4, a GGUF file for q8_0 and q4_0. It must not exist.
-  std::filesystem::path calibration;  // Optional, for int4: text like what the model will read.
+  std::filesystem::path output;  // A folder for fp8 and int4, a GGUF file for q8_0 and q4_0. It must not exist.
+  std::optional<std::string> calibration;  // For int4: UTF-8 text like what the model will read.
   int calibration_tokens = 16384;
   int threads = 0;
 };

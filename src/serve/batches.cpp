@@ -73,7 +73,9 @@ Json new_batch(const Json& request, const std::string& model) {
 }  // namespace
 
 BatchService::BatchService(const std::filesystem::path& folder, FileStore& files, Engine& engine)
-    : files_(files), engine_(engine), records_(folder, "batch", kBatchIdPrefix) {
+    : files_(files),
+      engine_(engine),
+      records_(folder, "batch", kBatchIdPrefix, {"status", "model", "endpoint", "in_progress_at"}) {
   for (const Json* batch : records_.oldest_first()) {
     if (has_ended(*batch)) std::filesystem::remove_all(work_folder((*batch)["id"].get<std::string>()));
   }

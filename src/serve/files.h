@@ -17,7 +17,8 @@ inline constexpr std::string_view kFileIdPrefix = "file-";
 
 class FileStore {
  public:
-  explicit FileStore(const std::filesystem::path& folder) : records_(folder, "file", kFileIdPrefix) {}
+  explicit FileStore(const std::filesystem::path& folder)
+      : records_(folder, "file", kFileIdPrefix, {"purpose", "bytes"}) {}
 
   Json get(const std::string& id);
   Json list(Query query);

@@ -40,7 +40,8 @@ void link_or_copy(const std::filesystem::path& from, const std::filesystem::path
   sync_folder_of(to);
 }
 
-Records::Records(std::filesystem::path folder, std::string kind, std::string_view id_prefix)
+Records::Records(std::filesystem::path folder, std::string kind, std::string_view id_prefix,
+                 std::initializer_list<const char*> needed)
     : folder_(std::move(folder)), kind_(std::move(kind)) {
   std::filesystem::create_directories(folder_);
   std::map<std::filesystem::path, std::string> owners;
@@ -50,7 +51,7 @@ Records::Records(std::filesystem::path folder, std::string kind, std::string_vie
     const std::string id = name.substr(0, name.find('.'));
     const bool is_ours = id.starts_with(id_prefix) && id.size() == id_prefix.size() + kIdDigits &&
                          id.find_first_not_of("0123456789abcdef", id_prefix.size()) == std::string::npos;
-    if (is_ours && name == id + ".json") load(path);
+    if (is_ours && name == id + ".json") load(path, needed);
     if (is_ours) owners.emplace(path, id);
   }
   for (const auto& [path, id] : owners) {
@@ -58,10 +59,12 @@ Records::Records(std::filesystem::path folder, std::string kind, std::string_vie
   }
 }
 
-void Records::load(const std::filesystem::path& path) {
+void Records::load(const std::filesystem::path& path, std::initializer_list<const char*> needed) {
   Json record = read_json_file(path);
-  if (!record.is_object() || record["format"] != kRecordFormat || !record["sequence"].is_number_integer() ||
-      !record["object"].is_object() || record["object"]["id"] != path.stem().string()) {
+  const auto is_there = [&](const char* key) { return record["object"].contains(key); };
+  if (!record.is_object() || record["format"] != kRecordFormat || !record["sequence"].is_number_unsigned() ||
+      record["sequence"].get<uint64_t>() > INT64_MAX / 2 || !record["object"].is_object() ||
+      record["object"]["id"] != path.stem().string() || !std::ranges::all_of(needed, is_there)) {
     fail("{} is not a record of format {}. Use the Millrace that wrote it, or another --state-dir", path.string(),
          kRecordFormat);
   }

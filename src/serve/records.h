@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <initializer_list>
 #include <map>
 #include <string>
 #include <string_view>
@@ -25,7 +26,9 @@ void link_or_copy(const std::filesystem::path& from, const std::filesystem::path
 class Records {
  public:
   // `kind` is the objects' name in messages. Removes whatever in `folder` is named after an id that has no record.
-  Records(std::filesystem::path folder, std::string kind, std::string_view id_prefix);
+  // Refuses a record that lacks one of the `needed` members, so that callers may count on those.
+  Records(std::filesystem::path folder, std::string kind, std::string_view id_prefix,
+          std::initializer_list<const char*> needed);
 
   const std::filesystem::path& folder() const { return folder_; }
 
@@ -45,7 +48,7 @@ class Records {
     Json object;
   };
 
-  void load(const std::filesystem::path& path);
+  void load(const std::filesystem::path& path, std::initializer_list<const char*> needed);
 
   std::filesystem::path folder_;
   std::string kind_;

@@ -3,6 +3,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <limits>
@@ -32,11 +33,7 @@ std::string pcre2_message(int code) {
 }
 
 struct MatchScratch {
-  MatchScratch() {
-    MILLRACE_CHECK(data != nullptr && context != nullptr);
-    // The default would refuse a run of some million spaces, which takes linear time.
-    pcre2_set_match_limit(context.get(), std::numeric_limits<int32_t>::max());
-  }
+  MatchScratch() { MILLRACE_CHECK(data != nullptr && context != nullptr); }
 
   std::shared_ptr<pcre2_match_data> data{pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
   std::shared_ptr<pcre2_match_context> context{pcre2_match_context_create(nullptr), pcre2_match_context_free};
@@ -59,6 +56,9 @@ SplitPattern::SplitPattern(std::string_view pattern) {
 
 SplitPattern::Match SplitPattern::find(std::string_view text, size_t position) const {
   thread_local const MatchScratch scratch;
+  // A run of millions of spaces takes linear time and must pass. A pattern that backtracks without end must not.
+  const size_t limit = 10'000'000 + 32 * (text.size() - position);
+  pcre2_set_match_limit(scratch.context.get(), std::min<size_t>(limit, std::numeric_limits<int32_t>::max()));
   const auto match = is_machine_code_ ? pcre2_jit_match : pcre2_match;
   const int result = match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), position,
                            PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, scratch.data.get(), scratch.context.get());

@@ -63,8 +63,7 @@ struct TextModel::State {
       const Json config = read_config(files, name);
       if (model_type.empty()) model_type = configured_token(config, "model_type");
       for (const Json& id : config.value("eos_token_id", Json())) {
-        if (!id.is_number_integer()) fail("{}: eos_token_id must be an integer or a list of them", name);
-        add_stop_token(id.get<Token>());
+        add_stop_token(read_token_id(id, name + std::string(": eos_token_id")));
       }
     }
     add_stop_token(tokenizer.eos());

@@ -14,8 +14,9 @@ namespace {
 using AddedTokensById = std::map<Token, AddedToken>;
 
 std::string token_spelling(const Json& token) {
-  if (token.is_object()) return token.value("content", "");
-  return token.is_string() ? token.get<std::string>() : "";
+  const Json text = token.is_object() ? token.value("content", Json("")) : token;
+  if (token.is_object() && !text.is_string()) fail("the \"content\" of a token in the model's files is not a string");
+  return text.is_string() ? text.get<std::string>() : "";
 }
 
 TokenizerSpec read_vocabulary_file(const FileSource& files, const Json& config) {
@@ -38,11 +39,14 @@ TokenizerSpec read_vocabulary_file(const FileSource& files, const Json& config) 
 AddedTokensById collect_added_tokens(const FileSource& files, const Json& config, const TokenizerSpec& spec) {
   AddedTokensById added;
   const Json oldest = read_config(files, "added_tokens.json");
-  for (const auto& [text, id] : oldest.items()) added[id.get<Token>()] = {.text = text, .id = id.get<Token>()};
+  for (const auto& [text, number] : oldest.items()) {
+    const Token id = read_token_id(number, "added_tokens.json");
+    added[id] = {.text = text, .id = id};
+  }
   for (const AddedToken& token : spec.added) added[token.id] = token;
   const Json listed = config.value("added_tokens_decoder", Json::object());
   for (const auto& [key, entry] : listed.items()) {
-    int64_t id = -1;
+    Token id = -1;
     std::from_chars(key.data(), key.data() + key.size(), id);
     AddedToken token = read_added_token(entry, id);
     if (const auto known = added.find(token.id); known != added.end() && known->second.text == token.text) {
@@ -133,12 +137,19 @@ int fallback_byte(std::string_view piece) {
   return std::from_chars(&piece[3], &piece[5], byte, 16).ptr == &piece[5] ? byte : -1;
 }
 
-AddedToken read_added_token(const Json& entry, int64_t id) {
+Token read_token_id(const Json& id, std::string_view where) {
+  // Asked for a Token directly, the library would wrap or round the number into some other token's id.
+  if (!id.is_number_integer() || id.get<double>() != id.get<Token>()) {
+    fail("{}: {} is not a token's id", where, dump_json(id).substr(0, 40));
+  }
+  return id.get<Token>();
+}
+
+AddedToken read_added_token(const Json& entry, Token id) {
   const std::string text = entry.at("content");
-  if (id != static_cast<Token>(id)) fail("the tokenizer's added token {} has the id {}", text, id);
   if (entry.value("single_word", false)) fail("the added token {} has single_word, which is not supported", text);
   return {.text = text,
-          .id = static_cast<Token>(id),
+          .id = id,
           .control = entry.value("special", false),
           .strip_left = entry.value("lstrip", false),
           .strip_right = entry.value("rstrip", false),

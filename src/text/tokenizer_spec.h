@@ -57,6 +57,9 @@ Json read_tokenizer_config(const FileSource& files);
 // The spelling in a member such as "bos_token", which is a string or an object. Empty if there is none.
 std::string configured_token(const Json& config, const std::string& key);
 
+// Throws unless `id` is an integer that fits.
+Token read_token_id(const Json& id, std::string_view where);
+
 TokenizerSpec read_tokenizer(const FileSource& files);
 
 }  // namespace millrace

@@ -28,6 +28,14 @@ TEST(Json, TellsAnEmptyTextFromAHugeNumber) {
   EXPECT_TRUE(fails_with([] { parse_json("1e999", "text"); }, "out of range"));
 }
 
+TEST(Json, NamesCommonSlips) {
+  EXPECT_TRUE(fails_with([] { parse_json(R"({"a": NaN})", "text"); }, "no NaN"));
+  EXPECT_TRUE(fails_with([] { parse_json("[-Infinity]", "text"); }, "or Infinity"));
+  EXPECT_TRUE(fails_with([] { parse_json("// Why\n{}", "text"); }, "no comments"));
+  EXPECT_TRUE(fails_with([] { parse_json("```json\n{}\n```", "text"); }, "fence"));
+  EXPECT_TRUE(fails_with([] { parse_json("[1,\n]", "text"); }, "the comma"));
+}
+
 TEST(Json, MessagesDoNotQuoteTheText) {
   const auto parse = [] { parse_json(R"({"a": "secret)", "line 3"); };
   EXPECT_TRUE(fails_with(parse, "line 3 is not valid JSON"));

@@ -4,24 +4,12 @@
 
 #include <utility>
 
+#include "support/byte_tokenizer.h"
+
 namespace millrace::testing {
 namespace {
 
 constexpr size_t kTinyLayerPageBytes = sizeof(float) * 2 * kPageTokens * 32;
-
-std::string byte_tokenizer() {
-  std::string vocab;
-  for (int byte = 0, spare = 256; byte < 256; ++byte) {
-    const bool printable = (byte > 32 && byte < 127) || (byte > 160 && byte != 173);
-    vocab += fmt::format(R"("\u{:04x}": {}, )", printable ? byte : spare++, byte);
-  }
-  return R"({"added_tokens": [{"id": 256, "content": "<|end|>", "special": true},
-                              {"id": 257, "content": "<|turn|>", "special": true}],
-             "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false, "use_regex": true},
-             "decoder": {"type": "ByteLevel"},
-             "model": {"type": "BPE", "merges": [], "vocab": {)" +
-         vocab + R"("<|end|>": 256, "<|turn|>": 257}}})";
-}
 
 template <typename T>
 void extend(std::vector<T>& all, const std::vector<T>& more) {

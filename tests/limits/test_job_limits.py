@@ -118,7 +118,7 @@ TEMPLATES = {
         "limit of 160 levels",
     ),
     "steps": (
-        9,
+        8,
         lambda n: f"{{% for i in range({n}) %}}{{% for j in range(500000) %}}{{% endfor %}}{{% endfor %}}",
         "steps",
     ),

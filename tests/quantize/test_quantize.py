@@ -181,11 +181,20 @@ def test_a_full_disk_leaves_nothing(millrace, source, form):
     assert names_beside(source) == ["source"]
 
 
+def test_calibration_text_may_be_saved_on_windows(millrace, source, tmp_path):
+    (tmp_path / "wide.txt").write_text(TEXT_FILE.read_text(), encoding="utf-16", newline="\r\n")
+    plain, wide = (
+        quantize(millrace, source, "int4", "--calibration", file, "--calibration-tokens", 128, name=file.stem)
+        for file in (TEXT_FILE, tmp_path / "wide.txt")
+    )
+    assert (plain / "model.safetensors").read_bytes() == (wide / "model.safetensors").read_bytes()
+
+
 def test_refusals_name_the_cause_and_leave_nothing(millrace, source, tmp_path):
     (tmp_path / "short.txt").write_text("Too short.")
-    (tmp_path / "wide.txt").write_text(TEXT_FILE.read_text(), encoding="utf-16")
+    (tmp_path / "binary.txt").write_bytes(b"\0\0" + TEXT_FILE.read_bytes())
     assert "needs at least" in quantize(millrace, source, "int4", "--calibration", tmp_path / "short.txt", code=1)
-    assert "not UTF-8" in quantize(millrace, source, "int4", "--calibration", tmp_path / "wide.txt", code=1)
+    assert "binary data" in quantize(millrace, source, "int4", "--calibration", tmp_path / "binary.txt", code=1)
     assert "int4 alone" in quantize(millrace, source, "fp8", "--calibration", TEXT_FILE, code=2)
     assert "as a folder" in quantize(millrace, source, "int4", name="out.gguf", code=2)
     assert "exists" in quantize(millrace, source, "int4", name="source", code=1)

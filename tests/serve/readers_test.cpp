@@ -62,6 +62,7 @@ TEST(ToolCallReader, LosesNothingThatIsNoCall) {
                                  "[1, 2] and []",
                                  R"({"name": "Ada", "parameters": {}})",
                                  R"({"name": "f", "city": "Oslo"})",
+                                 R"({"name": "f", "parameters": "Oslo"})",
                                  R"(<tool_call>{"name": "f", "arguments": {"cut": )",
                                  R"([TOOL_CALLS] [{"name": f}] and more)",
                                  "<|python_tag|>search.call(query='a')",

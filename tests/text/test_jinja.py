@@ -89,8 +89,10 @@ def test_renders_as_jinja2_does(source, render):
         ("{{" + "(" * 9999 + "1" + ")" * 9999 + "}}", "deeper"),
         ("{{ 1" + " + 1" * 9999 + " }}", "deeper"),
         ("{% if 1 %}" * 9999, "deeper"),
+        ("{{" + "1 < (" * 50 + "1" + ") < 1" * 50 + "}}", "chain of comparisons"),
+        ("a" * (2**20 + 1), "limit of 1 MiB"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_malformed_template_is_refused_at_the_start(source, cause, render):
     assert cause in render(source, code=1)

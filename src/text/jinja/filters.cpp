@@ -21,9 +21,10 @@ Value call_on_text(std::string_view method, const Value& subject, const Argument
 Value follow(Value item, const Value& path) {
   if (path.is_absent()) return item;
   if (path.text() == nullptr) return get_item(item, path);
-  const std::string& text = path.text()->text();
+  const std::string& text = path.as_text().text();
   for (size_t begin = 0; begin <= text.size();) {
     const size_t end = std::min(text.find('.', begin), text.size());
+    spend_steps(1);
     int64_t index = 0;
     const bool is_index = end > begin && std::from_chars(&text[begin], &text[end], index).ptr == &text[end];
     item = get_item(item, is_index ? Value(index) : Value::of_text(text.substr(begin, end - begin)));
@@ -59,6 +60,9 @@ Value sorted(const Value& sequence, const List& keys, bool reverse) {
 }
 
 Arguments arguments_from(const Arguments& arguments, size_t first) {
+  // Each can name a filter that `map` calls in turn.
+  if (arguments.positional.size() > kMaxDepth) fail("a filter has more than the limit of {} arguments", kMaxDepth);
+  spend_steps(arguments.positional.size() + arguments.keywords.size());
   Arguments rest = arguments;
   rest.positional.erase(rest.positional.begin(), rest.positional.begin() + std::min(first, rest.positional.size()));
   return rest;

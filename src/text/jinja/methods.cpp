@@ -22,6 +22,7 @@ Value strip(const Value& subject, const Arguments& arguments) {
   const std::string_view text = subject.as_text().text();
   const Value& set = arguments.get(0, "chars");
   const auto is_stripped = [&](size_t position) {
+    spend_on_items(1);
     const unicode::Decoded character = unicode::decode(text, position);
     return set.is_absent() ? is_python_space(character.code)
                            : set.as_text().text().find(text.substr(position, character.size)) != kNotFound;
@@ -44,6 +45,7 @@ List split_at_spaces(const MarkedText& marked, uint64_t limit) {
     }
     return position;
   };
+  spend_on_items(marked.size());
   List parts;
   for (size_t begin = skip(0, true); begin < marked.size();) {
     const size_t end = parts.size() == limit ? marked.size() : skip(begin, false);
@@ -56,6 +58,7 @@ List split_at_spaces(const MarkedText& marked, uint64_t limit) {
 
 List split_at(const MarkedText& marked, const std::string& separator, uint64_t limit) {
   if (separator.empty()) fail("the separator is empty");
+  spend_on_search(marked.text(), separator);
   List parts;
   size_t begin = 0;
   for (size_t end = 0; parts.size() < limit && (end = marked.text().find(separator, begin)) != kNotFound;) {
@@ -78,6 +81,7 @@ Value split_from_right(const Value& subject, const Arguments& arguments) {
   const MarkedText& marked = subject.as_text();
   const std::string& separator = arguments.get(0, "sep").as_text().text();
   if (separator.empty()) fail("the separator is empty");
+  spend_on_search(marked.text(), separator);
   List parts;
   size_t end = marked.size();
   while (parts.size() < limit_of(arguments.get(1, "maxsplit"))) {
@@ -94,6 +98,7 @@ Value split_from_right(const Value& subject, const Arguments& arguments) {
 
 Value split_lines(const Value& subject, const Arguments& /*arguments*/) {
   const MarkedText& marked = subject.as_text();
+  spend_on_items(marked.size());
   List lines;
   size_t begin = 0;
   for (size_t position = 0; position < marked.size();) {
@@ -122,6 +127,7 @@ template <bool kAtStart>
 Value has_affix(const Value& subject, const Arguments& arguments) {
   const std::string& text = subject.as_text().text();
   const auto matches = [&](const Value& affix) {
+    spend_on_items(1);
     return kAtStart ? text.starts_with(affix.as_text().text()) : text.ends_with(affix.as_text().text());
   };
   if (arguments.positional.size() != 1) fail("startswith and endswith take one argument here");
@@ -134,6 +140,7 @@ Value find_text(const Value& subject, const Arguments& arguments) {
   if (arguments.positional.size() != 1) fail("find and rfind take one argument here");
   const std::string& text = subject.as_text().text();
   const std::string& wanted = arguments.get(0).as_text().text();
+  spend_on_search(text, wanted);
   const size_t found = kFirst ? text.find(wanted) : text.rfind(wanted);
   return found == kNotFound ? Value(int64_t{-1}) : Value::of_size(Value::of_text(text.substr(0, found)).length());
 }
@@ -144,6 +151,7 @@ template <Case kCase>
 Value change_case(const Value& subject, const Arguments& /*arguments*/) {
   const MarkedText& marked = subject.as_text();
   MarkedText result;
+  spend_on_items(2 * marked.size());
   bool after_letter = false;
   for (size_t position = 0; position < marked.size();) {
     const unicode::Decoded character = unicode::decode(marked.text(), position);
@@ -167,6 +175,7 @@ Value format_fields(const Value& subject, const Arguments& arguments) {
   MarkedText result;
   size_t done = 0;
   size_t next = 0;
+  spend_on_items(text.size());
   for (size_t brace = 0; (brace = text.find_first_of("{}", done)) != kNotFound;) {
     const bool doubled = text[brace + 1] == text[brace];
     result.append(marked, done, brace + (doubled ? 1 : 0));

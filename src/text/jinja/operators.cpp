@@ -60,9 +60,13 @@ Value subtract(const Value& a, const Value& b) {
 Value repeat(const Value& sequence, int64_t times) {
   const size_t count = sequence.is_true() ? std::clamp<int64_t>(times, 0, kMaxTextBytes + 1) : 0;
   if (const MarkedText* part = sequence.text()) {
-    check_text_size(count * part->size());
+    check_text_size(count * footprint(*part));
     MarkedText text;
-    for (size_t i = 0; i < count; ++i) text.append(*part);
+    MarkedText doubled = count > 0 ? *part : MarkedText();
+    for (size_t left = count; left > 0; left /= 2) {
+      if (left % 2 == 1) text.append(doubled);
+      if (left > 1) doubled.append(MarkedText(doubled));
+    }
     return Value(std::move(text));
   }
   check_list_size(count * sequence.length());
@@ -108,8 +112,11 @@ Value power(const Value& a, const Value& b) {
 }
 
 Value is_in(const Value& needle, const Value& haystack) {
-  if (const MarkedText* text = haystack.text())
-    return Value(text->text().find(needle.as_text().text()) != std::string::npos);
+  if (const MarkedText* text = haystack.text()) {
+    const std::string& wanted = needle.as_text().text();
+    spend_on_search(text->text(), wanted);
+    return Value(text->text().find(wanted) != std::string::npos);
+  }
   if (const Dict* members = haystack.dict()) return Value(find_member(*members, needle) != nullptr);
   const auto items = haystack.items();
   return Value(std::ranges::any_of(*items, [&](const Value& item) { return equal(item, needle); }));
@@ -168,6 +175,7 @@ Value characters(const MarkedText& text, int64_t begin, int64_t end) {
     for (; count > 0; --count) position += unicode::decode(text.text(), position).size;
     return position;
   };
+  spend_on_items(std::max(begin, end));
   const size_t first = advance(0, begin);
   return Value(text.slice(first, advance(first, end - begin)));
 }
@@ -178,7 +186,7 @@ const Value& Arguments::get(size_t index, std::string_view name) const {
   static const Value kMissing;
   if (index < positional.size()) return positional[index];
   for (const auto& [keyword, value] : keywords) {
-    if (keyword == name) return value;
+    if (is_same_text(keyword, name)) return value;
   }
   return kMissing;
 }
@@ -254,7 +262,7 @@ Value get_item(const Value& object, const Value& key) {
     if (index < 0 || index >= length) return {};
     return object.list() != nullptr ? (*object.list())[index] : characters(*object.text(), index, index + 1);
   }
-  const Value attribute = get_attribute(object, key.text() != nullptr ? key.text()->text() : "");
+  const Value attribute = get_attribute(object, key.text() != nullptr ? key.as_text().text() : "");
   return attribute.is_defined() ? attribute : Value();  // Its name would not outlive this call.
 }
 

@@ -267,19 +267,27 @@ class Parser {
     return make(Syntax::negation, parse_not());
   }
 
+  bool at_comparison() const { return at({"==", "!=", "<", "<=", ">", ">=", "in"}) || (at({"not"}) && at({"in"}, 1)); }
+
   // a < b < c is a < b and b < c.
   Node parse_comparison() {
     Node left = parse_arithmetic(0);
     Node chain;
     bool is_first = true;
-    for (; at({"==", "!=", "<", "<=", ">", ">=", "in"}) || (at({"not"}) && at({"in"}, 1)); is_first = false) {
+    for (; at_comparison(); is_first = false) {
       const bool negated = accept("not");
       const std::string& symbol = lexemes_[next_++].text;
+      const int copies_before = copies_;
       Node right = parse_arithmetic(0);
-      Node link = binary(symbol, std::move(left), right);
+      // A middle operand is copied, so one within another would double the tree at each level.
+      if (at_comparison() && copies_++ != copies_before) {
+        fail("line {}: a chain of comparisons in the middle of another is not supported", peek().line);
+      }
+      Node next_left = at_comparison() ? right : Node();
+      Node link = binary(symbol, std::move(left), std::move(right));
       if (negated) link = make(Syntax::negation, std::move(link));
       chain = is_first ? std::move(link) : make(Syntax::conjunction, std::move(chain), std::move(link));
-      left = std::move(right);
+      left = std::move(next_left);
     }
     return is_first ? std::move(left) : std::move(chain);
   }
@@ -416,10 +424,14 @@ class Parser {
   std::vector<Lexeme> lexemes_;
   size_t next_ = 0;
   int depth_ = 0;
+  int copies_ = 0;
 };
 
 }  // namespace
 
-Node parse(std::string_view source) { return Parser(source).parse_template(); }
+Node parse(std::string_view source) {
+  if (source.size() > kMaxSourceBytes) fail("it is longer than the limit of {} MiB", kMaxSourceBytes >> 20);
+  return Parser(source).parse_template();
+}
 
 }  // namespace millrace::jinja

@@ -38,7 +38,8 @@ class Printer {
   Printer(MarkedText& out, const JsonStyle* json) : out_(out), json_(json) {}
 
   void write(const Value& value, int level) {
-    check_text_size(out_.size());
+    spend_steps(1);
+    check_text_size(footprint(out_));
     if (const MarkedText* text = value.text()) return write_quoted(*text);
     if (value.list() != nullptr) return write_list(value, level);
     if (const Dict* members = value.dict()) return write_dict(*members, level);
@@ -78,6 +79,7 @@ class Printer {
     const std::string& text = marked.text();
     const bool is_double = json_ != nullptr || (text.find('\'') != text.npos && text.find('"') == text.npos);
     const std::string_view quote = is_double ? "\"" : "'";
+    spend_on_items(text.size());
     out_.append(quote);
     size_t done = 0;
     for (size_t position = 0; position < text.size();) {
@@ -87,6 +89,8 @@ class Printer {
         out_.append(marked, done, position);
         out_.append(escaped, marked.has_user_bytes(position, end));
         done = end;
+        spend_steps(1);
+        check_text_size(footprint(out_));
       }
       position = end;
     }
@@ -96,6 +100,7 @@ class Printer {
 
   void new_line(int level) {
     if (json_ == nullptr || !json_->indent) return;
+    spend_on_items(level);
     out_.append("\n");
     for (int i = 0; i < level; ++i) {
       check_text_size(out_.size());
@@ -150,7 +155,7 @@ void print(const Value& value, MarkedText& out) {
   } else if (value.is_defined()) {
     Printer(out, nullptr).write(value, 0);
   }
-  check_text_size(out.size());
+  check_text_size(footprint(out));
 }
 
 Value to_text(const Value& value) {

@@ -16,9 +16,6 @@
 namespace millrace::jinja {
 namespace {
 
-// A step is a node of the syntax, an item of a list that it makes, or this many bytes of a text that it makes.
-constexpr size_t kMaxSteps = 10'000'000;
-constexpr size_t kBytesInStep = 256;
 constexpr int kMaxStackHeight = 4 * kMaxDepth;  // The heights of the macros that are running, added up.
 
 Value make_range(const Arguments& arguments) {
@@ -40,6 +37,7 @@ Dict make_dict(const Arguments& arguments) {
   Dict members;
   if (const Value& given = arguments.get(0); given.is_defined()) {
     if (given.dict() == nullptr) given.refuse("expected a mapping but got");
+    spend_steps(given.length());
     members = *given.dict();
   }
   for (const auto& [name, value] : arguments.keywords) set_member(members, Value::of_text(std::string(name)), value);
@@ -98,13 +96,14 @@ class Interpreter {
   Value* find_in_scope(size_t scope, std::string_view name) {
     const size_t end = scope + 1 < scopes_.size() ? scopes_[scope + 1].first : variables_.size();
     for (size_t i = scopes_[scope].first; i < end; ++i) {
-      if (variables_[i].first == name) return &variables_[i].second;
+      if (is_same_text(variables_[i].first, name)) return &variables_[i].second;
     }
     return nullptr;
   }
 
   Value look_up(const std::string& name) {
     for (size_t scope = scopes_.size() - 1;; scope = scopes_[scope].parent) {
+      spend_on_items(1);
       if (const Value* value = find_in_scope(scope, name)) return *value;
       if (scope == 0) break;
     }
@@ -135,19 +134,8 @@ class Interpreter {
     for (size_t i = 0; i < items->size(); ++i) assign(target.children[i], (*items)[i]);
   }
 
-  void spend(size_t steps) {
-    steps_ += steps;
-    if (steps_ > kMaxSteps) fail("it takes more than the limit of {} steps", kMaxSteps);
-  }
-
-  Value paid_for(Value made) {
-    if (const MarkedText* text = made.text()) spend(text->size() / kBytesInStep);
-    if (const List* items = made.list()) spend(items->size());
-    return made;
-  }
-
   Flow run(const Node& node, MarkedText& out) {
-    spend(1);
+    spend_steps(1);
     const std::vector<Node>& parts = node.children;
     switch (node.kind) {
       case Syntax::block:
@@ -180,8 +168,9 @@ class Interpreter {
   }
 
   void write(const Node& expression, MarkedText& out) {
-    if (expression.kind == Syntax::literal) return print(expression.value, out);
-    print(evaluate(expression), out);
+    const size_t before = footprint(out);
+    expression.kind == Syntax::literal ? print(expression.value, out) : print(evaluate(expression), out);
+    spend_on_bytes(footprint(out) - before);
   }
 
   Flow run_and_close(const Node& block, MarkedText& out) {
@@ -193,7 +182,7 @@ class Interpreter {
   Value capture_and_close(const Node& block) {
     MarkedText text;
     run_and_close(block, text);
-    return paid_for(Value(std::move(text)));
+    return Value(std::move(text));
   }
 
   Flow run_loop(const Node& node, MarkedText& out) {
@@ -222,7 +211,7 @@ class Interpreter {
   }
 
   Value evaluate(const Node& node) {
-    spend(1);
+    spend_steps(1);
     line_ = node.line;
     const std::vector<Node>& parts = node.children;
     switch (node.kind) {
@@ -241,7 +230,7 @@ class Interpreter {
       }
       case Syntax::binary: {
         const Value left = evaluate(parts[0]);
-        return paid_for(node.operation(left, evaluate(parts[1])));
+        return node.operation(left, evaluate(parts[1]));
       }
       case Syntax::choice:
         return evaluate(parts[evaluate(parts[0]).is_true() ? 1 : 2]);
@@ -251,7 +240,7 @@ class Interpreter {
       case Syntax::literal:
         return node.value;
       default:
-        return paid_for(evaluate_from_parts(node));
+        return evaluate_from_parts(node);
     }
   }
 
@@ -334,7 +323,6 @@ class Interpreter {
   std::vector<std::pair<std::string_view, Value>> variables_;
   std::vector<Scope> scopes_;
   std::forward_list<Dict> namespaces_;
-  size_t steps_ = 0;
   int stack_height_ = 0;
   int line_ = 1;
 };
@@ -343,7 +331,8 @@ class Interpreter {
 
 Template::Template(std::string_view source) : root_(std::make_shared<const Node>(parse(source))) {}
 
-MarkedText Template::render(const Dict& variables, int64_t now) const {
+MarkedText Template::render(const Dict& variables, int64_t now, size_t max_steps) const {
+  const StepLimit limit(max_steps);
   return Interpreter(variables, now).render(*root_);
 }
 

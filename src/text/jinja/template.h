@@ -17,7 +17,7 @@ class Template {
 
   // Thread-safe. Of variables with one name the first counts. `now` is the wall clock in seconds since 1970.
   // Throws Error (invalid_request) if the template fails, raises an exception or passes a limit.
-  MarkedText render(const Dict& variables, int64_t now) const;
+  MarkedText render(const Dict& variables, int64_t now, size_t max_steps = kMaxSteps) const;
 
   // Whether the template names this variable anywhere.
   bool mentions(std::string_view variable) const;

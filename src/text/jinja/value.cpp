@@ -15,17 +15,21 @@ Value& Value::operator=(Value&& other) noexcept = default;
 Value::~Value() = default;
 
 Value::Value(MarkedText text) {
-  check_text_size(text.size());
+  check_text_size(footprint(text));
+  spend_steps(1);
+  spend_on_bytes(footprint(text));
   data_ = std::make_shared<const MarkedText>(std::move(text));
 }
 
 Value::Value(List items, bool is_tuple) : is_tuple_(is_tuple) {
   check_list_size(items.size());
+  spend_steps(1 + items.size());
   for (const Value& item : items) nest(item);
   data_ = std::make_shared<const List>(std::move(items));
 }
 
 Value::Value(Dict members) {
+  spend_steps(1 + members.size());
   for (const auto& [key, value] : members) {
     nest(key);
     nest(value);
@@ -82,6 +86,7 @@ std::optional<double> Value::number() const {
 
 const MarkedText& Value::as_text() const {
   if (text() == nullptr) refuse("expected a string but got");
+  spend_on_bytes(text()->size());
   return *text();
 }
 
@@ -91,8 +96,10 @@ int64_t Value::as_integer() const {
 }
 
 std::shared_ptr<const List> Value::items() const {
+  const size_t count = length();
+  spend_on_items(count);
   if (const auto* elements = get<std::shared_ptr<const List>>()) return *elements;
-  check_list_size(length());
+  check_list_size(count);
   List result;
   if (const Dict* members = dict()) {
     for (const auto& member : *members) result.push_back(member.first);
@@ -109,7 +116,7 @@ std::shared_ptr<const List> Value::items() const {
 size_t Value::length() const {
   if (list() != nullptr) return list()->size();
   if (dict() != nullptr) return dict()->size();
-  if (text() != nullptr) return text()->size() - std::ranges::count_if(text()->text(), unicode::is_continuation);
+  if (text() != nullptr) return text()->size() - std::ranges::count_if(as_text().text(), unicode::is_continuation);
   if (is_defined()) refuse("expected a sequence but got");
   return 0;
 }
@@ -124,7 +131,8 @@ void Value::refuse(std::string_view what) const {
 }
 
 bool equal(const Value& a, const Value& b) {
-  if (a.text() != nullptr && b.text() != nullptr) return a.text()->text() == b.text()->text();
+  if (a.text() != nullptr && b.text() != nullptr) return is_same_text(a.text()->text(), b.text()->text());
+  spend_on_items(1);
   if (a.integer() && b.integer()) return a.integer() == b.integer();
   if (a.number() && b.number()) return a.number() == b.number();
   if (a.list() != nullptr && b.list() != nullptr) {
@@ -141,7 +149,8 @@ bool equal(const Value& a, const Value& b) {
 }
 
 bool less(const Value& a, const Value& b) {
-  if (a.text() != nullptr && b.text() != nullptr) return a.text()->text() < b.text()->text();
+  spend_on_items(1);
+  if (a.text() != nullptr && b.text() != nullptr) return a.as_text().text() < b.text()->text();
   if (a.integer() && b.integer()) return a.integer() < b.integer();
   if (a.number() && b.number()) return a.number() < b.number();
   if (a.list() == nullptr || b.list() == nullptr) (a.is_defined() ? b : a).refuse("cannot order this value and");
@@ -151,7 +160,8 @@ bool less(const Value& a, const Value& b) {
 
 const Value* find_member(const Dict& members, std::string_view key) {
   for (const auto& [name, value] : members) {
-    if (name.text() != nullptr && name.text()->text() == key) return &value;
+    spend_on_items(1);
+    if (name.text() != nullptr && is_same_text(name.text()->text(), key)) return &value;
   }
   return nullptr;
 }
@@ -171,6 +181,8 @@ void set_member(Dict& members, Value key, Value value) {
   }
   members.emplace_back(std::move(key), std::move(value));
 }
+
+size_t footprint(const MarkedText& text) { return text.size() + text.user_ranges().size() * sizeof(MarkedText::Range); }
 
 void check_text_size(size_t size) {
   if (size > kMaxTextBytes) fail("a text is longer than the limit of {} MiB", kMaxTextBytes >> 20);

@@ -11,10 +11,12 @@
 #include <vector>
 
 #include "base/json_fwd.h"
+#include "text/jinja/steps.h"
 #include "text/marked_text.h"
 
 namespace millrace::jinja {
 
+inline constexpr size_t kMaxSourceBytes = size_t{1} << 20;
 inline constexpr size_t kMaxTextBytes = size_t{64} << 20;
 inline constexpr size_t kMaxListSize = size_t{1} << 20;
 inline constexpr int kMaxDepth = 160;  // Of values, of syntax and of macro calls.
@@ -87,7 +89,7 @@ class Value {
   std::optional<int64_t> integer() const;  // Booleans too.
   std::optional<double> number() const;
 
-  // These throw for a value of another type.
+  // These throw for a value of another type. `as_text` and `items` pay for going through their result once.
   const MarkedText& as_text() const;
   int64_t as_integer() const;
 
@@ -119,6 +121,9 @@ bool less(const Value& a, const Value& b);
 const Value* find_member(const Dict& members, std::string_view key);
 const Value* find_member(const Dict& members, const Value& key);
 void set_member(Dict& members, Value key, Value value);
+
+// The memory that a text takes: one that changes hands at every byte is mostly marks.
+size_t footprint(const MarkedText& text);
 
 // Throws if a text or a list of this size is past its limit.
 void check_text_size(size_t size);

@@ -22,7 +22,7 @@ TokenizerSpec read_ranks(std::string_view text);
 TokenizerSpec read_vocab_and_merges(std::string_view vocab, std::string_view merges, std::string_view tokenizer_class);
 
 // An entry of tokenizer.json's "added_tokens" or of tokenizer_config.json's "added_tokens_decoder".
-AddedToken read_added_token(const Json& entry, int64_t id);
+AddedToken read_added_token(const Json& entry, Token id);
 
 // Of a piece such as "<0x0A>"; -1 for any other.
 int fallback_byte(std::string_view piece);

@@ -219,7 +219,7 @@ void read_post_processor(const Json& root, TokenizerSpec& spec) {
       if (std::exchange(after_text ? spec.adds_eos : spec.adds_bos, true) || ids.size() != 1) {
         refuse_step("post-processor", step);
       }
-      (after_text ? spec.eos : spec.bos) = ids.at(0).get<Token>();
+      (after_text ? spec.eos : spec.bos) = read_token_id(ids.at(0), "tokenizer.json");
     }
   }
 }
@@ -265,7 +265,7 @@ TokenizerSpec read_tokenizer_json(std::string_view text) {
   read_decoder(root, spec);
   read_post_processor(root, spec);
   for (const Json& entry : root.value("added_tokens", Json::array())) {
-    spec.added.push_back(read_added_token(entry, entry.at("id")));
+    spec.added.push_back(read_added_token(entry, read_token_id(entry.at("id"), kFile)));
   }
   spec.model.whole_words = model.value("ignore_merges", false);
   spec.model.fuse_unknown = model.value("fuse_unk", false);

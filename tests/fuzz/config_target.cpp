@@ -1,0 +1,67 @@
+// config.json, generation_config.json, and what they and their neighbours say of quantisation.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "formats/checkpoint.h"
+#include "fuzz/target.h"
+#include "model/model_spec.h"
+
+namespace millrace::fuzz {
+namespace {
+
+void run_config(std::string_view input) {
+  const std::filesystem::path& folder = fresh_folder();
+  write_parts(Parts(input), {"config.json", "generation_config.json", "quantize_config.json", "quant_config.json"});
+  const ModelSpec spec = read_model_spec(*open_checkpoint(folder, 1));
+
+  const AttentionSpec& attention = spec.attention;
+  require(std::min({spec.layers, spec.hidden_size, spec.vocab_size, spec.max_context, spec.key_size()}) > 0,
+          "sizes are positive");
+  require(std::ssize(spec.cache_slots) == spec.layers, "each layer has a place in the cache");
+  const auto is_finite = [](float value) { return std::isfinite(value); };
+  require(std::ranges::all_of(std::array{attention.scale, attention.rope_scale, spec.norm_epsilon}, is_finite),
+          "scales are finite");
+  for (const std::vector<float>& frequencies : attention.rope_frequencies) {
+    require(std::ssize(frequencies) == attention.head_dim / 2, "each pair of a head has a frequency");
+    require(std::ranges::all_of(frequencies, is_finite), "frequencies are finite");
+  }
+  for (const Token token : spec.stop_tokens) require(token >= 0 && token < spec.vocab_size, "stop tokens exist");
+}
+
+std::vector<std::string> config_seeds() {
+  const auto config = [](std::string_view family, std::string_view more) {
+    return part("config.json", fmt::format(R"({{"model_type": "{}", "num_hidden_layers": 2, "hidden_size": 8,
+        "intermediate_size": 16, "vocab_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 4,
+        "max_position_embeddings": 4096, "rms_norm_eps": 1e-5, {}}})",
+                                           family, more));
+  };
+  return {
+      config("llama", R"("architectures": ["LlamaForCausalLM"], "rope_theta": 500000.0, "eos_token_id": [1, 2],
+          "rope_scaling": {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4,
+                           "original_max_position_embeddings": 512}, "torch_dtype": "bfloat16")") +
+          part("generation_config.json",
+               R"({"eos_token_id": 3, "temperature": 0.6, "top_p": 0.9, "top_k": 20, "repetition_penalty": 1.1})"),
+      config("mistral",
+             R"("sliding_window": 64, "rope_parameters": {"type": "linear", "factor": 2, "rope_theta": 1e6})") +
+          part("quantize_config.json", R"({"bits": 4, "group_size": 128, "dynamic": {"a": {"bits": 8}}, "meta": {}})"),
+      config("qwen2", R"("use_sliding_window": true, "sliding_window": 8, "max_window_layers": 1,
+          "rope_scaling": {"type": "yarn", "factor": 4.0, "beta_fast": 32, "beta_slow": 1, "truncate": false})") +
+          part("quant_config.json", R"({"w_bit": 4, "q_group_size": 128, "version": "GEMM"})"),
+      config("qwen3", R"("layer_types": ["full_attention", "full_attention"], "attention_bias": true,
+          "rope_parameters": {"full_attention": {"rope_type": "divisors", "factors": [1, 8]}},
+          "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]})"),
+      config("gemma2", R"("query_pre_attn_scalar": 256, "attn_logit_softcapping": 50.0, "sliding_window": 16,
+          "quantization_config": {"quant_method": "compressed-tensors", "sparsity_config": {"format": "dense"},
+              "config_groups": {"a": {"weights": {"num_bits": 4, "group_size": 128, "actorder": "group"}},
+                                "b": {"weights": {"type": "float", "block_structure": [128, 128]}}}})"),
+      config("phi3", R"("original_max_position_embeddings": 64, "partial_rotary_factor": 1.0,
+          "rope_scaling": {"type": "longrope", "short_factor": [1, 1.5], "long_factor": [2, 60.5]})"),
+  };
+}
+
+const Registration kConfig({"config", run_config, config_seeds, {"model", "formats/quant_config.cpp"}, 600});
+
+}  // namespace
+}  // namespace millrace::fuzz
