@@ -8,7 +8,7 @@ import subprocess
 import threading
 
 import pytest
-from evals import ScriptedServer, last_text
+from evals import ScriptedServer, last_text, write_lines
 from serving import wait_for
 
 
@@ -139,6 +139,19 @@ def test_a_table_gets_macro_f1_and_confusions(evaluate, tmp_path):
     assert result["metrics"]["macro_f1"]["score"] == pytest.approx((4 / 6 + 2 / 5 + 1) / 3)
     assert [list(entry.values()) for entry in result["confusions"]] == [["a", "b", 2], ["b", "maybe", 1]]
     assert (result["counts"]["without_gold"], result["counts"]["unanswered"]) == (1, 1)
+
+
+def test_a_table_of_free_text_or_json(evaluate, tmp_path):
+    rows = [(" yes ", "Yes"), ('{"b": 2, "a": 1}', '{"a":1,"b":2}'), ('{"a": 2}', '{"a":1}')]
+    write_lines(tmp_path / "t.jsonl", ({"text": text, "gold": gold} for text, gold in rows))
+    (tmp_path / "schema.json").write_text('{"type": "object"}')
+    with ScriptedServer(last_text) as server:
+        flags = ["--url", server.url, "-i", tmp_path / "t.jsonl", "--prompt={text}", "--gold=gold"]
+        (free,) = evaluate(*flags)["results"]
+        (held,) = evaluate(*flags, "--schema", tmp_path / "schema.json", code=3)["results"]
+    assert [item["right"] for item in free["items"]] == [True, False, False]
+    assert [item.get("right") for item in held["items"]] == [None, True, False]
+    assert server.bodies[-1]["response_format"]["json_schema"]["schema"] == {"type": "object"}
 
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 4), (signal.SIGKILL, -9)])

@@ -99,24 +99,10 @@ class Table final : public Task {
   }
 
   bool hear(RowNumber row, const Event& reply, Json& record) const override {
-    Event event = reply;
-    record["cut_off"] = event.finish == FinishReason::length;
-    if (is_remote_ && !table_.labels.empty()) {
-      // A server writes its answer, which need not be a label.
-      const std::string_view text = trim_spaces(event.text);
-      event.label = find_label(text);
-      if (event.label < 0 && text.ends_with('.')) event.label = find_label(text.substr(0, text.size() - 1));
-      if (event.label < 0) {
-        record.update({{"output", text}, {"unanswered", true}, {"right", false}});
-        return true;
-      }
-    }
-    const std::array<Request, 1> requests{};
-    Answer answer(requests);
-    answer.add(0, std::move(event));
-    const RowResult result = source_.task->conclude({}, answer);
+    record["cut_off"] = reply.finish == FinishReason::length;
+    const RowResult result = is_remote_ ? result_of_server(reply) : result_of_engine(reply);
     record.update(parse_json(result.json, "the answer", ErrorKind::invalid_request));
-    if (is_remote_) record.erase("confidence");
+    if (!table_.labels.empty() && find_label(record["output"].get<std::string>()) < 0) record["unanswered"] = true;
     record["right"] = source_.task->render(row, result).grade == RenderedRow::Grade::right;
     return true;
   }
@@ -134,6 +120,28 @@ class Table final : public Task {
   }
 
  private:
+  RowResult result_of_engine(const Event& reply) const {
+    const std::array<Request, 1> requests{};
+    Answer answer(requests);
+    answer.add(0, reply);
+    return source_.task->conclude({}, answer);
+  }
+
+  // JobTask::conclude needs an engine. Also, a server writes its answer, which need not be a label.
+  RowResult result_of_server(const Event& reply) const {
+    Json stored = {{"output", reply.text}};
+    if (!table_.schema.empty()) {
+      require_whole_json(reply);
+      stored["output"] = parse_json(reply.text, "the answer");
+    } else if (!table_.labels.empty()) {
+      const std::string_view text = trim_spaces(reply.text);
+      int label = find_label(text);
+      if (label < 0 && text.ends_with('.')) label = find_label(text.substr(0, text.size() - 1));
+      if (label >= 0) stored["output"] = table_.labels[label];
+    }
+    return {.outcome = Outcome::stop, .json = dump_json(stored)};
+  }
+
   std::string gold_of(RowNumber row) const {
     const TableRow cells = source_.input.read_row(row);
     const Cell* cell = cells.find(gold_column_);
