@@ -83,8 +83,8 @@ std::string html_block(const std::vector<Chart>& charts) {
 }
 
 std::string html_block(const Table& table) {
-  std::vector<bool> numeric;
-  for (size_t i = 0; i < table.columns.size(); ++i) numeric.push_back(table.is_numeric(i));
+  std::vector<bool> numeric(table.columns.size());
+  for (size_t i = 0; i < table.columns.size(); ++i) numeric[i] = table.is_numeric(i);
   const auto html_row = [&](const char* tag, const std::vector<std::string>& row) {
     std::string html = "<tr>";
     for (size_t i = 0; i < row.size(); ++i) {
