@@ -64,7 +64,7 @@ class LLM {
   std::vector<std::vector<float>> embed(const std::vector<std::string>& texts);
 
  private:
-  class State;
+  class __attribute__((visibility("hidden"))) State;
   std::unique_ptr<State> state_;
 };
 

@@ -57,7 +57,7 @@ Completion completion_of(Event event) {
 
 }  // namespace
 
-class __attribute__((visibility("hidden"))) LLM::State {
+class LLM::State {
  public:
   explicit State(const EngineOptions& options) : engine(options), parser_(engine, {}) {}
 
