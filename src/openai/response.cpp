@@ -29,7 +29,7 @@ void describe_chat_choice(const Call& call, const Event& event, uint64_t tool_ke
   if (call.format.tools) {
     ToolCallWriter calls(*call.format.tools, tool_key);
     calls.write(event.text, true, false, message);
-    if (calls.has_called() && message["content"] == "") message["content"] = nullptr;
+    if (calls.has_called() && message["content"].get_ref<const std::string&>().empty()) message["content"] = nullptr;
   }
   choice["message"] = std::move(message);
   choice["logprobs"] = call.format.logprobs ? chat_logprobs(call.format, event, true) : Json();

@@ -52,7 +52,7 @@ class ArchitectureKeys {
 
 Json rope_factors(const StoredTensor& tensor, int head_dim) {
   tensor.expect_shape({head_dim / 2});
-  const std::vector<float> factors = tensor.floats();
+  std::vector<float> factors = tensor.floats();
   if (std::ranges::min(factors) <= 0) tensor.reject("holds a factor that is not positive");
   return factors;
 }

@@ -70,7 +70,7 @@ GgufFile read_gguf_part(const std::filesystem::path& path) {
   if (std::max(tensor_count, key_count) > kMostGgufEntries) cursor.reject("counts impossibly many entries");
   part.metadata = GgufMetadata(cursor, key_count);
   std::vector<GgufEntry> entries;
-  for (uint64_t i = 0; i < tensor_count; ++i) entries.push_back(read_gguf_entry(cursor));
+  while (entries.size() < tensor_count) entries.push_back(read_gguf_entry(cursor));  // The count may be a lie.
 
   const uint64_t alignment = part.metadata.integer("general.alignment").value_or(kGgufAlignment);
   if (!std::has_single_bit(alignment)) part.metadata.reject("general.alignment", "must be a power of two");
