@@ -1,6 +1,7 @@
 """Fixtures for the tests that drive the millrace binary and compare it with outside implementations."""
 
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -12,6 +13,11 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that take minutes")
+
+
+def pytest_configure():
+    # A shell starts background jobs with Ctrl-C ignored. The tests that send one would then wait for ever.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):
