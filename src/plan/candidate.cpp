@@ -11,9 +11,10 @@
 namespace millrace {
 namespace {
 
-bool path_exists(const std::string& name) {
+// A result file may name any path, and a device or a pipe could be read without end.
+bool is_file_or_folder(const std::string& name) {
   std::error_code unreadable;
-  return std::filesystem::exists(name, unreadable);
+  return std::filesystem::is_directory(name, unreadable) || std::filesystem::is_regular_file(name, unreadable);
 }
 
 // A folder is called after its model, or lies in the hub's cache as models--org--name/snapshots/COMMIT.
@@ -54,9 +55,9 @@ bool have_same_shape(const ModelSpec& a, const ModelSpec& b) {
 
 Candidate find_candidate(const std::string& name, const std::string& revision, const Catalogue& catalogue) {
   const HubOptions hub{.revision = revision, .weights = false};
-  if (path_exists(name)) return from_files(name, resolve_model(name, hub), entry_of_folder(name, catalogue));
+  if (is_file_or_folder(name)) return from_files(name, resolve_model(name, hub), entry_of_folder(name, catalogue));
   const CatalogueModel* entry = catalogue.find_model(name);
-  if (entry != nullptr && path_exists(entry->hub)) {
+  if (entry != nullptr && is_file_or_folder(entry->hub)) {
     Candidate candidate = from_files(entry->hub, entry->hub, entry);
     candidate.name = entry->name;
     return candidate;
@@ -79,7 +80,7 @@ Candidate find_candidate(const std::string& name, const std::string& revision, c
 }
 
 std::optional<Candidate> recognize_candidate(const std::string& name, const Catalogue& catalogue) {
-  if (path_exists(name) || catalogue.find_model(name) != nullptr) return find_candidate(name, "", catalogue);
+  if (is_file_or_folder(name) || catalogue.find_model(name) != nullptr) return find_candidate(name, "", catalogue);
   const CatalogueModel* entry = name.empty() ? nullptr : entry_of_folder(name, catalogue);
   return entry == nullptr ? std::nullopt : std::optional(from_entry(*entry));
 }
