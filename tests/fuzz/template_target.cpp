@@ -54,6 +54,7 @@ std::vector<std::string> template_seeds() {
            "{{ s | upper | title | capitalize | reverse | list | unique | sort(true) | join('-') | indent(2, true) }}",
            "{{ s.strip(' a').split(None, 1), s.rsplit(',', 2), s.splitlines(), s.replace(' ', '_', 2), s.rfind('c') }}",
            "{{ '{} {n} {{}}'.format(1, n=s), '-'.join(['\\u00e9\\x41\\101']), s.endswith(('x', 'c')), s.lower() }}",
+           // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): long templates go on in the next line.
            "{{ messages | selectattr('role', 'in', ['user']) | map(attribute='content', default=0) | map('trim') | "
            "first }}",
            "{{ range(5, 0, -2) | reject('odd') | sum(start=1), [3, 1] | max, '3.9' | int(7), -3 | abs | float, x | "
