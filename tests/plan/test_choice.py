@@ -139,7 +139,8 @@ def test_own_scores_override_published_ones(plan, tmp_path):
 
 def test_measured_cells_take_precedence_and_calibrate_the_rest(result_of, plan, toy_model):
     flags = [toy_model, "--load-format", "dummy", "--device", "cpu", "-q", "none"]
-    cells = result_of("bench", *flags, "--threads", 1, "--workload", "64/8x32,64/16x2@1")["cells"]
+    # An answer so short that it arrives in one piece would have no time between its tokens.
+    cells = result_of("bench", *flags, "--threads", 1, "--workload", "64/8x32,64/240x16@1")["cells"]
     flags += ["--results", "bench.json", "--output-len", 8, "--input-len"]
     [measured] = plan(*flags, 64, "--num-prompts", 1000)["options"]
     assert measured["basis"] == measured["single_stream_basis"] == "measured" and measured["hours_range"] is None
