@@ -5,16 +5,12 @@
 #include <utility>
 
 #include "base/json.h"
+#include "base/json_optional.h"
 
 namespace millrace {
 namespace {
 
 double milliseconds_of(BenchClock::duration time) { return std::chrono::duration<double, std::milli>(time).count(); }
-
-template <typename T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
 
 template <typename T>
 std::optional<T> growth(const std::optional<T>& before, const std::optional<T>& after) {
@@ -121,10 +117,10 @@ Json summarize(const Measurement& measurement, std::optional<double> price_per_h
   Json cell;
   cell["requests"] = requests;
   cell["failed"] = requests - tally.succeeded;
-  cell["error"] = or_null(error);
+  cell["error"] = value_or_null(error);
   cell["seconds"] = any ? Json(seconds) : Json();
   cell["prompt_tokens"] = tally.prompt_tokens;
-  cell["cached_tokens"] = or_null(tally.cached_tokens);
+  cell["cached_tokens"] = value_or_null(tally.cached_tokens);
   cell["output_tokens"] = tally.output_tokens;
   cell["requests_per_s"] = per_second(tally.succeeded);
   cell["goodput_per_s"] = limits.ttft || limits.tpot || limits.e2e ? per_second(tally.within_limits) : Json();
@@ -136,9 +132,9 @@ Json summarize(const Measurement& measurement, std::optional<double> price_per_h
   cell["tpot_ms"] = distribution(std::move(tally.tpot));
   cell["itl_ms"] = distribution(std::move(tally.itl));
   cell["e2e_ms"] = distribution(std::move(tally.e2e));
-  cell["steps"] = or_null(growth(measurement.before.steps, measurement.after.steps));
-  cell["preemptions"] = or_null(growth(measurement.before.preemptions, measurement.after.preemptions));
-  cell["peak_memory_bytes"] = or_null(measurement.after.peak_memory_bytes);
+  cell["steps"] = value_or_null(growth(measurement.before.steps, measurement.after.steps));
+  cell["preemptions"] = value_or_null(growth(measurement.before.preemptions, measurement.after.preemptions));
+  cell["peak_memory_bytes"] = value_or_null(measurement.after.peak_memory_bytes);
   cell["gpu_utilization"] = busy && seconds >= 2 ? Json(std::min(*busy / seconds, 1.0)) : Json();
   cell["watts"] = joules > 0 ? ratio(joules, seconds) : Json();
   cell["tokens_per_joule"] = ratio(output, joules);

@@ -8,6 +8,7 @@
 
 #include "base/arithmetic.h"
 #include "base/json.h"
+#include "base/json_optional.h"
 #include "base/progress.h"
 #include "base/thread_pool.h"
 #include "hub/hub.h"
@@ -85,11 +86,6 @@ Json list_or_null(const std::vector<std::string>& list) {
 }
 Json json_or_null(const std::string& text, std::string_view flag) {
   return text.empty() ? Json() : digest_value(dump_json(parse_json(text, flag)));
-}
-
-template <typename T>
-Json value_or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
 }
 
 void add_engine_settings(const EngineOptions& engine, Json& identity) {

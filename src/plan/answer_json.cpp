@@ -3,16 +3,12 @@
 #include <string>
 
 #include "base/json.h"
+#include "base/json_optional.h"
 #include "base/version.h"
 #include "plan/advice.h"
 
 namespace millrace {
 namespace {
-
-template <typename T>
-Json value_or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
 
 const char* basis_name(bool is_measured) { return is_measured ? "measured" : "predicted"; }
 
