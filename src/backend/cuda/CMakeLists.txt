@@ -6,6 +6,16 @@ if(NOT MILLRACE_CUDA)
   return()
 endif()
 
+# Compiled for sm_90 without the "a", Hopper's kernels are empty (hopper.cuh), and an H100 would still launch them.
+set(architectures ${CMAKE_CUDA_ARCHITECTURES})
+if("${architectures}" STREQUAL "native")
+  set(architectures ${CMAKE_CUDA_ARCHITECTURES_NATIVE})
+endif()
+if(";${architectures};" MATCHES ";(90|90-real|90-virtual|all|all-major);")
+  message(FATAL_ERROR "CMAKE_CUDA_ARCHITECTURES is '${CMAKE_CUDA_ARCHITECTURES}', which compiles for sm_90, and "
+                      "Hopper's kernels need sm_90a. Name 90a-real in its place, or leave the variable unset.")
+endif()
+
 file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
 list(FILTER sources EXCLUDE REGEX "/absent\\.cpp$")
 millrace_library(backend_cuda HOT SOURCES ${sources} DEPS millrace_backend CUDA::cudart_static)
