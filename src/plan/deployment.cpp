@@ -15,9 +15,6 @@
 namespace millrace {
 namespace {
 
-// The CUDA back end notes what its multiplies need for steps of a multiple of this many rows.
-constexpr int kScratchRows = 1024;
-
 uint64_t layer_page_bytes(const AttentionSpec& spec, bool is_gpu) {
   return is_gpu ? cuda::PageLayout{spec.kv_heads, spec.head_dim, spec.cache_dtype}.bytes()
                 : cpu::HeadPage(spec.cache_dtype, spec.head_dim).bytes * spec.kv_heads;
@@ -28,7 +25,7 @@ uint64_t gpu_batch_bytes(const Deployment& deployment, const cuda::Target& targe
                          const BatchLimits& limits) {
   const AttentionSpec& spec = deployment.spec.attention;
   const WeightTally& weights = deployment.weights;
-  const int rows = round_up(limits.tokens, kScratchRows);
+  const int rows = round_up(limits.tokens, cuda::kScratchRowStep);
   const int widened_pages = cuda::AttentionPlanner(target, spec, limits).most_widened_pages();
   const bool converts_inputs = weights.fp8_inputs > 0 && target.kernels != cuda::Kernels::sm80;
   const uint64_t scratch = std::max({cuda::usual_attention_scratch(spec, dtype, limits, widened_pages),

@@ -24,7 +24,6 @@ struct Deployment {
   uint64_t working_bytes = 0;  // Activations, logits, scratch and the driver's own.
 
   uint64_t cache_bytes() const { return page_bytes * scheduling.pages; }
-  uint64_t total_bytes() const { return weights.bytes + working_bytes + cache_bytes(); }
 
   // Pages that a sequence of `length` tokens holds while it decodes. Windows drop the older ones.
   int64_t pages_for(int length) const;

@@ -16,10 +16,6 @@ namespace {
 // The driver gives an allocation of over half this size whole blocks of it.
 constexpr uint64_t kDriverBlockBytes = uint64_t{2} << 20;
 
-// How much of a matrix the CUDA back end stages at a time.
-constexpr int kStagedRows = 4096;
-constexpr double kStagedValues = 32 << 20;
-
 MatrixKind kind_of(std::span<const Weight> parts, bool is_gpu) {
   const Layout& layout = parts.front().segments.front().layout;
   // A CPU has one kernel for all integer layouts.
@@ -48,7 +44,7 @@ uint64_t gpu_bytes(std::span<const Weight> parts, int rows, bool gated, WeightTa
     const bool is_fp8 = cuda::sole_layout<Fp8>(parts.front()) != nullptr;
     bytes = (is_fp8 ? 1 : sizeof(uint16_t)) * rows * cols;
     scale_bytes = is_fp8 ? sizeof(float) * rows : 0;
-    if (is_fp8 || gated) staged = sizeof(uint16_t) * std::min(rows, kStagedRows) * cols;
+    if (is_fp8 || gated) staged = sizeof(uint16_t) * std::min(rows, cuda::kStagedRows) * cols;
     if (is_fp8) tally.fp8_inputs = std::max(tally.fp8_inputs, cols);
   } else {
     for (const Weight& part : parts) {
@@ -58,7 +54,8 @@ uint64_t gpu_bytes(std::span<const Weight> parts, int rows, bool gated, WeightTa
       bytes += sizeof(int32_t) * (part.input_order.size() + cuda::tile_inputs(part).size());
       if (!part.input_order.empty()) tally.permuted_inputs = std::max(tally.permuted_inputs, cols);
     }
-    staged = static_cast<uint64_t>(static_cast<double>(bytes) * std::min(kStagedValues / rows / cols, 1.0));
+    const double staged_share = std::min(double{cuda::kStagedValues} / rows / cols, 1.0);
+    staged = static_cast<uint64_t>(static_cast<double>(bytes) * staged_share);
     tally.panel_bytes = std::max(tally.panel_bytes, cuda::expanded_panel_bytes(gated ? rows / 2 : rows, cols, gated));
   }
   tally.staging_bytes = std::max(tally.staging_bytes, round_up(staged, cuda::kScratchGrowthBytes));

@@ -137,8 +137,6 @@ class CudaBackend final : public Backend {
   }
 
  private:
-  static constexpr int kScratchRowStep = 1024;
-
   static const DeviceBatch& own(const Batch& batch) { return static_cast<const DeviceBatch&>(batch); }
 
   // Weights are packed before the step size is known, so their needs are noted for a range of sizes.

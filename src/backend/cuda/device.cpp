@@ -83,7 +83,7 @@ size_t Device::free_bytes() const {
 }
 
 Buffer Device::allocate(size_t bytes) {
-  bytes = round_up<size_t>(std::max<size_t>(bytes, 1), 256);
+  bytes = aligned_bytes(std::max<size_t>(bytes, 1));
   cudaStream_t queue = stream();
   void* data = nullptr;
   const cudaError_t status = cudaMalloc(&data, bytes);
@@ -114,7 +114,7 @@ std::byte* Device::take_staging(size_t bytes) {
   std::byte*& block = staging_[staging_block_].data;
   if (block == nullptr) check(cudaMallocHost(reinterpret_cast<void**>(&block), kStagingBytes), "pinning host memory");
   std::byte* taken = block + staging_used_;
-  staging_used_ += round_up<size_t>(bytes, 256);
+  staging_used_ += aligned_bytes(bytes);
   return taken;
 }
 

@@ -21,8 +21,6 @@ int recorded_rows(int rows) {
   return round_up(rows, rows <= 64 ? 8 : 64);
 }
 
-size_t aligned_bytes(size_t bytes) { return round_up<size_t>(bytes, 256); }
-
 }  // namespace
 
 DeviceBatch::DeviceBatch(Device& device, const AttentionSpec& spec, const BatchLimits& limits)

@@ -4,14 +4,8 @@
 
 #include "backend/cuda/page_layout.h"
 #include "backend/cuda/quantized_plan.h"
-#include "base/arithmetic.h"
 
 namespace millrace::cuda {
-namespace {
-
-size_t scratch_aligned(size_t bytes) { return round_up<size_t>(bytes, 256); }
-
-}  // namespace
 
 bool is_row_major(std::span<const Weight> parts) {
   const auto is_dense = [](const Weight& part) { return sole_layout<Dense>(part) != nullptr; };
@@ -25,15 +19,15 @@ bool is_row_major(std::span<const Weight> parts) {
 size_t fp8_input_bytes(int rows, int inputs) { return static_cast<size_t>(rows) * inputs + rows * sizeof(float); }
 
 size_t expanded_panel_bytes(int outputs, int inputs, bool gated) {
-  return scratch_aligned(sizeof(uint16_t) * panel_outputs(outputs, inputs, gated) * (gated ? 2 : 1) * inputs);
+  return aligned_bytes(sizeof(uint16_t) * panel_outputs(outputs, inputs, gated) * (gated ? 2 : 1) * inputs);
 }
 
 AttentionScratch attention_scratch(const AttentionSpec& spec, DType dtype, int rows, int partials, int widened_pages) {
   const size_t row_bytes = dtype_size(dtype) * spec.heads * spec.head_dim;
   AttentionScratch layout{};
-  layout.partials = scratch_aligned(rows * row_bytes);
-  layout.partial_logs = layout.partials + scratch_aligned(partials * row_bytes);
-  layout.widened = layout.partial_logs + scratch_aligned(sizeof(float) * partials * spec.heads);
+  layout.partials = aligned_bytes(rows * row_bytes);
+  layout.partial_logs = layout.partials + aligned_bytes(partials * row_bytes);
+  layout.widened = layout.partial_logs + aligned_bytes(sizeof(float) * partials * spec.heads);
   layout.end = layout.widened + widened_pages * PageLayout{spec.kv_heads, spec.head_dim, dtype}.bytes();
   return layout;
 }

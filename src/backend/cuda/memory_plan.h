@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "backend/batch.h"
+#include "base/arithmetic.h"
 #include "weights/weight.h"
 
 namespace millrace::cuda {
@@ -14,6 +15,16 @@ namespace millrace::cuda {
 inline constexpr size_t kLargestContextBytes = size_t{768} << 20;
 
 inline constexpr size_t kScratchGrowthBytes = size_t{8} << 20;
+
+// The scratch that multiplies need is noted for steps of a multiple of this many rows.
+inline constexpr int kScratchRowStep = 1024;
+
+// Packing stages a row-major matrix this many rows at a time, and a tiled one about this many values at a time.
+inline constexpr int kStagedRows = 4096;
+inline constexpr int kStagedValues = 32 << 20;
+
+// Allocations, and the arrays that share one, start at multiples of 256 bytes.
+constexpr size_t aligned_bytes(size_t bytes) { return round_up<size_t>(bytes, 256); }
 
 // Null unless the whole of `weight` has this layout, in its natural column order.
 template <typename Kind>

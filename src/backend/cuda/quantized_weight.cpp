@@ -10,12 +10,8 @@
 namespace millrace::cuda {
 namespace {
 
-constexpr size_t kArrayAlignment = 256;
-// Canonical arrays reach the device about this many values at a time. The rows are a multiple of any FP8 block.
-constexpr int kPackValues = 32 << 20;
+// Canonical arrays reach the device in multiples of this many rows: whole strips, and whole FP8 blocks.
 constexpr int kPackRowStep = 128;
-
-size_t aligned_size(size_t bytes) { return round_up(bytes, kArrayAlignment); }
 
 // Hands out consecutive arrays. Without memory it only adds up their sizes.
 class Carver {
@@ -24,7 +20,7 @@ class Carver {
 
   template <typename T>
   T* take(size_t bytes) {
-    const size_t at = std::exchange(used_, used_ + aligned_size(bytes));
+    const size_t at = std::exchange(used_, used_ + aligned_bytes(bytes));
     return memory_ == nullptr || bytes == 0 ? nullptr : reinterpret_cast<T*>(memory_ + at);
   }
   size_t used() const { return used_; }
@@ -45,7 +41,7 @@ void convert_dense(Segment& segment, DType dtype) {
 }
 
 void pack_segments(Device& device, const Weight& weight, std::span<const TiledSegment> segments) {
-  const int step = round_up(ceil_div(kPackValues, weight.cols), kPackRowStep);
+  const int step = round_up(ceil_div(kStagedValues, weight.cols), kPackRowStep);
   for (int first = 0; first < weight.rows; first += step) {
     Weight slice = slice_rows(weight, first, std::min(step, weight.rows - first));
     for (size_t i = 0; i < segments.size(); ++i) {

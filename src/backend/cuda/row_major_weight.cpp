@@ -90,9 +90,8 @@ class RowMajorWeight final : public DeviceWeight {
     if (dtype == matrix_.values.dtype && placement.run == placement.pitch) {
       return device.upload({host.data(), rows * row_bytes}, matrix_.values.slice(placement.first, rows).data);
     }
-    constexpr int kRowsAtOnce = 4096;
-    for (int row = 0; row < rows; row += kRowsAtOnce) {
-      const int count = std::min(kRowsAtOnce, rows - row);
+    for (int row = 0; row < rows; row += kStagedRows) {
+      const int count = std::min(kStagedRows, rows - row);
       const Tensor from = {device.scratch(count * row_bytes), dtype, count, inputs};
       const Tensor to = matrix_.values.slice(placement(row), count);
       device.upload({host.data() + row * row_bytes, count * row_bytes}, from.data);
