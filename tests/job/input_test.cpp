@@ -93,6 +93,12 @@ TEST(Input, NamesWhatIsWrongWithAFile) {
   }
 }
 
+TEST(Input, KeepsALastLetterThatAnAccentCouldFollow) {
+  const testing::TempDir folder;
+  const Input input(folder.write("a.csv", "text\nabc"), {.encoding = "CP1258", .scratch_folder = folder.path()});
+  EXPECT_EQ(input.read_text(0), "abc");
+}
+
 TEST(Input, ARowPastTheSizeLimitFailsAlone) {
   const std::string contents = "id,text\n1,\"" + std::string(kMaxRowBytes, 'x') + "\"\n2,b\n";
   EXPECT_EQ(read_texts("a.csv", contents), (Texts{"2!the row is larger th", "3:b"}));

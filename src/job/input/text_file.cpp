@@ -87,6 +87,7 @@ std::string detect_encoding(const TextFile& text, std::string_view head) {
 }
 
 File converted_to_utf8(const TextFile& text, const std::string& encoding, const std::filesystem::path& scratch_folder) {
+  constexpr size_t kHeldBackBytes = 16;
   iconv_t converter = iconv_open("UTF-8", encoding.c_str());
   if (reinterpret_cast<intptr_t>(converter) == -1) {
     fail_usage("this system cannot convert from the encoding {}; `iconv --list` shows those that it can", encoding);
@@ -95,13 +96,15 @@ File converted_to_utf8(const TextFile& text, const std::string& encoding, const 
   File utf8 = File::scratch(scratch_folder);
   int64_t line = 1;
   text.file.read_blocks(0, [&](std::string_view block, bool last) {
-    std::string buffer(4 * block.size(), '\0');
+    std::string buffer(4 * block.size() + kHeldBackBytes, '\0');
     char* in = const_cast<char*>(block.data());
     char* out = buffer.data();
     size_t in_left = block.size();
     size_t out_left = buffer.size();
     const bool stopped = iconv(converter, &in, &in_left, &out, &out_left) == static_cast<size_t>(-1);
     const bool is_invalid = stopped && (errno == EILSEQ || (errno == EINVAL && last));
+    // Some converters, such as Windows-1255's and 1258's, hold a letter back in case an accent follows it.
+    if (last && !stopped) iconv(converter, nullptr, nullptr, &out, &out_left);
     buffer.resize(buffer.size() - out_left);
     line += std::ranges::count(buffer, '\n');
     if (is_invalid) {
