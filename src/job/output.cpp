@@ -165,7 +165,7 @@ JobOutput::Rendition JobOutput::render(const JobSource& source, const Journal& j
     lines.append(row.output);
     emit({.errors = row.errors});
   });
-  lines_to_parquet({lines, rows, source.input.parquet(), has_embeddings_}, folder,
+  lines_to_parquet({lines, rows, source.input.unchanged_parquet(), has_embeddings_}, folder,
                    [&](std::string_view bytes) { emit({.output = std::string(bytes)}); });
   return rendition;
 }

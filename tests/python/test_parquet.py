@@ -121,6 +121,18 @@ def test_samples_shards_and_a_resumed_job_keep_rows_together(shop, package_comma
     assert len(sample) == 50 and all(row == rows[row["id"]] for row in sample + part)
 
 
+def test_an_input_that_is_rewritten_does_not_get_the_old_rows_answers(shop):
+    table = numbered(shop, 2500)
+    process = shop.start("in.parquet", "out.parquet", *ASK)
+    shop.wait_for_rows(process, "out.parquet", 1)
+    process.send_signal(signal.SIGSTOP)
+    pq.write_table(table.sort_by([("id", "descending")]), shop / "in.parquet")
+    process.send_signal(signal.SIGINT)
+    process.send_signal(signal.SIGCONT)
+    assert "in.parquet changed while the job was running" in process.communicate()[1]
+    assert process.returncode == 1 and not (shop / "out.parquet").exists()
+
+
 def test_files_that_cannot_be_read_are_refused(shop):
     numbered(shop, 10)
     (shop / "cut.parquet").write_bytes((shop / "in.parquet").read_bytes()[:-20])

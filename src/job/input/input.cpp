@@ -214,6 +214,7 @@ Input::Input(const std::filesystem::path& path, const InputOptions& options)
     : text_(open_text_file(path, options.encoding, options.scratch_folder)), opened_bytes_(text_.file.size()) {
   if (text_.parquet && options.delimiter) fail_usage("--delimiter cannot go with {}, a Parquet file", name());
   if (!text_.parquet && has_parquet_extension(path)) fail("{} is not a Parquet file, despite its name", name());
+  if (text_.parquet) parquet_digest_ = text_.parquet->digest();
   digest_ = Scanner(*this).scan(text_.parquet ? U".jsonl" : inner_extension(path), options);
 }
 
@@ -229,6 +230,14 @@ std::string Input::read_text(RowNumber row) const {
          place.line);
   }
   return text;
+}
+
+const File* Input::unchanged_parquet() const {
+  if (!text_.parquet) return nullptr;
+  if (text_.parquet->digest() != parquet_digest_) {
+    fail("{} changed while the job was running. Restore it, and the same command resumes.", name());
+  }
+  return &*text_.parquet;
 }
 
 void Input::check_for_growth() const {

@@ -45,7 +45,6 @@ class Input {
 
   const std::string& name() const { return text_.name; }
   bool is_json() const { return !delimiter_; }
-  const File* parquet() const { return text_.parquet ? &*text_.parquet : nullptr; }
   RowNumber rows() const { return static_cast<RowNumber>(places_.size()); }
   const std::vector<std::string>& columns() const { return columns_; }  // Of JSON: every key, as they first appear.
 
@@ -57,6 +56,9 @@ class Input {
   size_t size(RowNumber row) const { return places_[row].size; }
   std::string read_text(RowNumber row) const;  // Throws Error (invalid_request) past kMaxRowBytes.
   TableRow read_row(RowNumber row) const;
+
+  // The Parquet file that the rows were copied from, or null. Throws Error (failure) if it has changed since.
+  const File* unchanged_parquet() const;
 
   // Warns of rows that were added since the file was opened. Throws Error (failure) if the last row has grown.
   void check_for_growth() const;
@@ -84,6 +86,7 @@ class Input {
   std::unordered_map<std::string, size_t> json_columns_;
   std::deque<Place> places_;  // Grows without copying itself.
   Digest digest_;
+  Digest parquet_digest_;
 };
 
 }  // namespace millrace
