@@ -6,7 +6,9 @@
 
 #include "base/json.h"
 #include "bridge/messages.h"
+#include "job/input/column_names.h"
 #include "job/python/helper.h"
+#include "job/table/prompt_template.h"
 
 namespace millrace {
 namespace {
@@ -16,6 +18,13 @@ namespace fs = std::filesystem;
 // A worker has another current folder.
 std::string absolute_if_present(const std::string& name) {
   return fs::exists(name) ? fs::absolute(name).string() : name;
+}
+
+// A worker sees no columns, and knows the --truncate column only as the prompt spells it.
+std::string truncated_placeholder(const TableSpec& table) {
+  const PromptTemplate prompt(table.prompt, table.labels);
+  const std::vector<size_t> found = matching_columns(prompt.names(), table.truncate_column);
+  return found.empty() ? table.truncate_column : prompt.names()[found.front()];
 }
 
 Json ray_settings(const JobSpec& spec, const RayOptions& options, const JobStamp& stamp, size_t rows) {
@@ -32,6 +41,7 @@ Json ray_settings(const JobSpec& spec, const RayOptions& options, const JobStamp
     settings["flags"].push_back("--chat-template=" + absolute_if_present(engine.chat_template_file));
   }
   settings["question"] = question_message(spec);
+  if (!spec.table->truncate_column.empty()) settings["question"]["truncate"] = truncated_placeholder(*spec.table);
   settings["now"] = stamp.template_time;
   return settings;
 }

@@ -99,7 +99,7 @@ def test_two_workers_give_the_rows_of_one_process_though_both_are_killed(cluster
 
 def test_a_stopped_job_resumes_even_without_ray(cluster, shop):
     shop.write_csv("in.csv", [["id", "text"], [0, "too", "wide"], *([n, f"={n:05}" * 20] for n in range(1500))])
-    task = ["--prompt", "{text}", "--labels", "yes,no", "--truncate", "text"]
+    task = ["--prompt", "{text}", "--labels", "yes,no", "--truncate", "Text"]
     process = start_on_ray(shop, *task, source="in.csv", output="ray.csv")
     shop.wait_for_rows(process, "ray.csv", 1)
     process.send_signal(signal.SIGINT)
