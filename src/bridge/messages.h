@@ -1,9 +1,6 @@
 // The JSON that passes between the binary and the Python package. Both come from one release, so it may change freely.
 #pragma once
 
-#include <optional>
-#include <string>
-
 #include "base/json_fwd.h"
 #include "job/result.h"
 #include "job/spec.h"

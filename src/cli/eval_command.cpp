@@ -97,17 +97,11 @@ class EvalCommand final : public Command {
 
   bool has_task(std::string_view name) const { return std::ranges::count(evaluation_.tasks, name) > 0; }
 
-  void refuse(std::initializer_list<std::string_view> names, std::string_view reason) const {
-    for (const std::string_view name : names) {
-      if (flags_->given(name)) fail_usage("{} {}", name, reason);
-    }
-  }
-
   void refuse_unless(std::initializer_list<std::string_view> tasks,
                      std::initializer_list<std::string_view> names) const {
     if (std::ranges::any_of(tasks, [this](std::string_view task) { return has_task(task); })) return;
-    refuse(names,
-           fmt::format("is for {}, and no such task is asked for", fmt::join(tasks.begin(), tasks.end(), " or ")));
+    flags_->refuse(
+        names, fmt::format("is for {}, and no such task is asked for", fmt::join(tasks.begin(), tasks.end(), " or ")));
   }
 
   void choose_tasks() {
@@ -118,7 +112,7 @@ class EvalCommand final : public Command {
     for (const std::string& task : tasks) {
       if (std::ranges::count(tasks, task) > 1) fail_usage("--tasks has {} twice", task);
     }
-    refuse({"--shard", "--embed", "--no-escape-formulas"}, "is for `millrace run` alone");
+    flags_->refuse({"--shard", "--embed", "--no-escape-formulas"}, "is for `millrace run` alone");
     for (const std::string& name : flags_->given_in("Tables")) {
       if (!has_task("table") && name != "--max-tokens") fail_usage("{} is for your own table, and needs --input", name);
     }
@@ -150,15 +144,15 @@ class EvalCommand final : public Command {
 
   void choose_models() {
     if (flags_->given("--url")) {
-      refuse({"--truncate", "--ignore-eos", "--stop-on-repetition"}, "cannot go with --url");
+      flags_->refuse({"--truncate", "--ignore-eos", "--stop-on-repetition"}, "cannot go with --url");
       refuse_engine_flags();
       server_.api_key = read_api_key(*flags_, "--api-key-env", key_variable_);
       if (engines_.models.empty()) engines_.models = {first_served_model(server_)};
       evaluation_.server = server_;
       options().is_remote = true;
     } else {
-      refuse({"--api-key-env"}, "needs --url");
-      if (!flags_->given("--judge-url")) refuse({"--concurrency", "--timeout"}, "needs --url or --judge-url");
+      flags_->refuse({"--api-key-env"}, "needs --url");
+      if (!flags_->given("--judge-url")) flags_->refuse({"--concurrency", "--timeout"}, "needs --url or --judge-url");
       if (engines_.models.empty()) fail_usage("MODEL or --url is required");
     }
     evaluation_.engines = engines_.combinations();
@@ -185,7 +179,7 @@ class EvalCommand final : public Command {
       evaluation_.judge_server = judge_server_;
       return;
     }
-    refuse({"--judge-api-key-env"}, "needs --judge-url");
+    flags_->refuse({"--judge-api-key-env"}, "needs --judge-url");
     if (has_task("mt_bench") && judge.model.empty()) fail_usage("mt_bench needs a judge: give --judge MODEL");
     judge.device = engines_.common.device;
     judge.threads = engines_.common.threads;

@@ -1,6 +1,7 @@
 #include "cli/flags.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <getopt.h>
 
 #include <algorithm>
@@ -28,12 +29,6 @@ std::vector<std::string> split_at(std::string_view text, char separator) {
   return parts;
 }
 
-std::string joined(const std::vector<std::string>& parts) {
-  std::string text;
-  for (const std::string& part : parts) text += (text.empty() ? "" : ", ") + part;
-  return text;
-}
-
 template <typename T>
 void read_number(const std::string& text, T& value, const char* expected) {
   const char* end = text.data() + text.size();
@@ -52,7 +47,7 @@ std::string shown_value(const Flag& flag) {
 
 void check_value(const Flag& flag, const std::string& text) {
   if (!flag.choices.empty() && std::ranges::find(flag.choices, text) == flag.choices.end()) {
-    fail_usage("expected one of {}, got \"{}\"", joined(flag.choices), text);
+    fail_usage("expected one of {}, got \"{}\"", fmt::join(flag.choices, ", "), text);
   }
   if (!flag.minimum) return;
   double number = 0;
@@ -118,9 +113,10 @@ std::string help_entry(const Flag& flag) {
   constexpr size_t kIndent = 32;
   constexpr size_t kWidth = 100;
   std::string entry;
-  std::string line = "  " + joined(flag.names);
+  std::string line = fmt::format("  {}", fmt::join(flag.names, ", "));
   if (!flag.value_name.empty()) line += (flag.names.empty() ? "" : " ") + shown_value(flag);
-  const std::string text = flag.choices.empty() ? flag.help : flag.help + " (" + joined(flag.choices) + ")";
+  const std::string text =
+      flag.choices.empty() ? flag.help : fmt::format("{} ({})", flag.help, fmt::join(flag.choices, ", "));
   bool first = true;
   for (const std::string& word : split_at(text, ' ')) {
     if (first ? line.size() >= kIndent : line.size() + word.size() >= kWidth) entry += std::exchange(line, "") + "\n";
@@ -236,6 +232,12 @@ bool Flags::given(std::string_view name) const {
   });
   MILLRACE_CHECK(found != flags_.end());
   return found->given;
+}
+
+void Flags::refuse(std::initializer_list<std::string_view> names, std::string_view reason) const {
+  for (const std::string_view name : names) {
+    if (given(name)) fail_usage("{} {}", name, reason);
+  }
 }
 
 std::vector<std::string> Flags::as_typed(std::string_view name) const {

@@ -5,6 +5,7 @@
 #include <deque>
 #include <filesystem>
 #include <functional>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -81,6 +82,9 @@ class Flags {
   void add_check(std::function<void()> check);
 
   bool given(std::string_view name) const;  // As in "--input".
+
+  // Throws a usage error, "NAME REASON", for the first of `names` that was given.
+  void refuse(std::initializer_list<std::string_view> names, std::string_view reason) const;
 
   std::vector<std::string> given_in(std::string_view group) const;
 

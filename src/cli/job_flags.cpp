@@ -1,6 +1,5 @@
 #include "cli/job_flags.h"
 
-#include <initializer_list>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -46,25 +45,19 @@ char read_delimiter(const std::string& text) {
   return text.front();
 }
 
-void refuse_flags(const Flags& flags, std::initializer_list<std::string_view> names, std::string_view reason) {
-  for (const std::string_view name : names) {
-    if (flags.given(name)) fail_usage("{} {}", name, reason);
-  }
-}
-
 void refuse_contradictions(const Flags& flags, const TableSpec& table) {
   if (flags.given("--labels")) {
-    refuse_flags(flags, {"--schema", "--embed", "--top-p", "--stop", "--ignore-eos", "--stop-on-repetition"},
+    flags.refuse({"--schema", "--embed", "--top-p", "--stop", "--ignore-eos", "--stop-on-repetition"},
                  "cannot go with --labels, which are scored and not generated");
   }
   if (flags.given("--embed")) {
-    refuse_flags(flags, {"--schema", "--system", "--gold", "--top-p", "--stop", "--ignore-eos", "--stop-on-repetition"},
+    flags.refuse({"--schema", "--system", "--gold", "--top-p", "--stop", "--ignore-eos", "--stop-on-repetition"},
                  "cannot go with --embed, which uses no chat template and generates nothing");
   } else {
-    refuse_flags(flags, {"--pooling"}, "needs --embed");
+    flags.refuse({"--pooling"}, "needs --embed");
   }
   if (flags.given("--schema")) {
-    refuse_flags(flags, {"--stop", "--ignore-eos", "--stop-on-repetition"},
+    flags.refuse({"--stop", "--ignore-eos", "--stop-on-repetition"},
                  "cannot go with --schema, which decides where the answer ends");
   }
   if ((flags.given("--labels") || table.embed) && table.temperature != 0) {
@@ -144,8 +137,7 @@ void add_job_flags(Flags& flags, JobSpec& spec) {
       }
       return;
     }
-    refuse_flags(
-        flags,
+    flags.refuse(
         {"--system", "--labels", "--schema", "--embed", "--temperature", "--top-p", "--stop", "--stop-on-repetition",
          "--ignore-eos", "--truncate", "--gold", "--delimiter", "--no-escape-formulas"},
         "is for tables and needs --prompt; in a batch file each request has its own settings");

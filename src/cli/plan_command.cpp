@@ -98,9 +98,8 @@ class PlanCommand final : public Command {
         for (const std::string& name : flags_->given_in(group)) fail_usage("{} needs -i FILE", name);
       }
     } else {
-      for (const char* name : {"--num-prompts", "--input-len", "--shared-prefix-len"}) {
-        if (flags_->given(name)) fail_usage("{} cannot go with -i, which gives the prompts", name);
-      }
+      flags_->refuse({"--num-prompts", "--input-len", "--shared-prefix-len"},
+                     "cannot go with -i, which gives the prompts");
     }
     if (question_.shared_prefix_len > question_.input_len) fail_usage("--shared-prefix-len exceeds --input-len");
     if (flags_->given("--deadline") && deadline_ <= 0) fail_usage("--deadline must be above 0");

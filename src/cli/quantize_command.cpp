@@ -1,3 +1,4 @@
+// millrace quantize: a model's weights, rounded and written as a smaller checkpoint.
 #include <string>
 
 #include "base/log.h"
@@ -24,8 +25,7 @@ class QuantizeCommand final : public Command {
     flags.add("--revision NAME", hub_.revision, "A branch, tag or commit on the hub");
     flags.add("--threads N", options_.threads, "Default: one for each core").between(1, 4096);
     flags.add_check([this, &flags] {
-      if (options_.output.empty()) fail_usage("--output is empty");
-      if (calibration_.empty() && (flags.given("--calibration") || flags.given("--calibration-tokens"))) {
+      if (calibration_.empty() && flags.given("--calibration-tokens")) {
         fail_usage("--calibration needs to name a file");
       }
     });
