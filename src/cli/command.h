@@ -1,7 +1,6 @@
 // A command of the millrace binary. Each is one file, cli/NAME_command.cpp, that ends by registering its class:
 //
-//   const RegisterCommand<ChatCommand> kChatCommand({.name = "chat", .summary = "...", .example = "millrace chat
-//   ..."});
+//   const RegisterCommand<ChatCommand> kChatCommand({.name = "chat", .summary = "...", .example = "..."});
 #pragma once
 
 #include <memory>

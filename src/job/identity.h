@@ -19,7 +19,7 @@ std::string digest_model(const EngineOptions& options);
 // An object whose keys are "model", "input" and flags' names. A setting that was not given is null.
 Json job_identity(const JobSpec& spec, Digest input, const std::string& model_digest);
 
-// What differs, for a message, as in "--top-p (0.9, now 0.5)". Keys in `ignored` do not count.
+// What differs, for a message, as in "--top-p (was 0.9, now 0.5)". Keys in `ignored` do not count.
 std::vector<std::string> identity_changes(const Json& before, const Json& now,
                                           std::span<const std::string_view> ignored);
 

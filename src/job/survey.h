@@ -36,7 +36,8 @@ struct JobSurvey {
 // `plan` covers all of the source's rows. Binds the source's task.
 JobSurvey survey_job(JobSource& source, const Plan& plan, const EngineView& engine);
 
-// The same for a model whose tokenizer is not at hand, by a rule of thumb for English. It finds no faulty rows.
+// The same for a model whose tokenizer is not at hand, by a rule of thumb for English.
+// Of the rows that would fail, it finds only those that cannot be read.
 JobSurvey survey_job_text(const JobSource& source, const Plan& plan, const JobSpec& spec);
 
 }  // namespace millrace
