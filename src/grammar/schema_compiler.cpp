@@ -170,7 +170,7 @@ class SchemaCompiler {
       }
       if (!value->is_string()) return false;
       const auto& text = value->get_ref<const std::string&>();
-      const size_t length = text.size() - std::ranges::count_if(text, unicode::is_continuation);
+      const size_t length = unicode::count_characters(text);
       return length < string.length.least || length > string.length.most ||
              (string.pattern && !string.pattern->matches(text));
     });

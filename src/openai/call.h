@@ -29,7 +29,8 @@ struct ResponseFormat {
   int choices_per_prompt = 1;
   bool logprobs = false;
   bool echo = false;
-  bool is_json = false;  // The text is held to a schema.
+  bool is_json = false;         // The text is held to a schema.
+  bool continues_text = false;  // Chat: the reply goes on from the last message, so it keeps a leading space.
   bool base64 = false;
   bool return_token_ids = false;
   bool spell_tokens_as_ids = false;  // "token_id:N"
@@ -39,7 +40,7 @@ struct ResponseFormat {
   bool stream_usage = false;
   bool usage_in_every_chunk = false;
   std::optional<ToolUse> tools;
-  std::vector<Token> stop_tokens;  // All that can end a choice, the model's included.
+  std::vector<Token> stop_tokens;  // Chat: all that can end a choice, the model's included.
 };
 
 struct Call {

@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "base/utf8.h"
 #include "text/text_model.h"
+#include "text/unicode.h"
 
 namespace millrace {
 namespace {
@@ -82,10 +83,12 @@ Json chat_logprobs(const ResponseFormat& format, const Event& event, bool starts
       std::ranges::count(format.stop_tokens, positions.back().chosen.token) > 0) {
     positions = positions.first(positions.size() - 1);
   }
+  // The event's text cannot tell whether a space was taken off, since its start may still be held back.
+  bool may_drop_space = starts_reply && !format.continues_text && format.text->tokenizer().strips_leading_space();
   Json::array_t content;
   for (const PositionLogprobs& position : positions) {
-    const bool drops_space =
-        starts_reply && content.empty() && !event.text.starts_with(visible_bytes(format, position.chosen.token));
+    const std::string_view bytes = visible_bytes(format, position.chosen.token);
+    const bool drops_space = !bytes.empty() && std::exchange(may_drop_space, false) && bytes.front() == ' ';
     Json::array_t top;
     for (const TokenLogprob& token : position.top) top.push_back(chat_entry(format, token, drops_space));
     content.push_back(chat_entry(format, position.chosen, drops_space));
@@ -111,7 +114,7 @@ Json completion_logprobs(const ResponseFormat& format, std::span<const Token> ec
     offsets.emplace_back(text_offset);
     std::string_view bytes = visible_bytes(format, token);
     if (!bytes.empty() && std::exchange(drops_space, false) && bytes.front() == ' ') bytes.remove_prefix(1);
-    text_offset += std::ranges::count_if(bytes, [](char byte) { return (byte & 0xC0) != 0x80; });
+    text_offset += unicode::count_characters(bytes);
   };
   if (!echoed.empty()) {
     add(echoed.front(), nullptr);  // Nothing predicts the first token.

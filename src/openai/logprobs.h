@@ -16,7 +16,7 @@ double shortest_decimal(float value);
 // What `echo` shows for a prompt that came as ids. Empty without a tokenizer.
 std::string decode_prompt(const ResponseFormat& format, std::span<const Token> tokens);
 
-// The `logprobs` of a chat choice, or of one of its chunks. The entries' bytes join to the event's text, and go
+// The `logprobs` of a chat choice, or of one of its chunks. The entries' bytes join to the choice's text, and go
 // beyond it only where a stop string was cut off. `starts_reply`: the choice had no event before this one.
 Json chat_logprobs(const ResponseFormat& format, const Event& event, bool starts_reply);
 

@@ -116,10 +116,6 @@ Generate RequestParser::read_generation(Fields& body, ResponseFormat& format) co
   format.skip_special_tokens = task.skip_special_tokens;
   format.return_token_ids = body.boolean("return_token_ids").value_or(false);
   format.spell_tokens_as_ids = body.boolean("return_tokens_as_token_ids").value_or(false) || !text_;
-  format.stop_tokens = task.stop_tokens;
-  if (text_ && !task.ignore_eos) {
-    format.stop_tokens.insert(format.stop_tokens.end(), text_->stop_tokens().begin(), text_->stop_tokens().end());
-  }
   return task;
 }
 
@@ -148,10 +144,15 @@ void RequestParser::read_chat(Fields& body, Call& call) const {
   body.only("add_special_tokens", "false");
   body.only("modalities", R"(["text"])");
 
-  RequestedTools tools = read_tools(body, text_for("messages"), options_.tool_format, grammars_, task);
+  const TextModel& text = text_for("messages");
+  RequestedTools tools = read_tools(body, text, options_.tool_format, grammars_, task);
   call.format.tools = std::move(tools.use);
   call.format.is_json = task.grammar != nullptr;
   call.format.skip_special_tokens = task.skip_special_tokens;
+  call.format.stop_tokens = task.stop_tokens;
+  if (!task.ignore_eos || task.grammar) {  // Under a grammar, the engine ends a choice at them in any case.
+    call.format.stop_tokens.insert(call.format.stop_tokens.end(), text.stop_tokens().begin(), text.stop_tokens().end());
+  }
 
   ChatOptions chat;
   chat.tools = tools.shown;
@@ -160,9 +161,9 @@ void RequestParser::read_chat(Fields& body, Call& call) const {
   chat.continue_final_message = body.boolean("continue_final_message").value_or(false);
   chat.disable_thinking = task.grammar != nullptr;
   chat.now = options_.now;
-  task.continues_text = chat.continue_final_message;
+  task.continues_text = call.format.continues_text = chat.continue_final_message;
   const Json& messages = body.required("messages");
-  call.requests.push_back({.prompt = text_for("messages").encode_chat(messages, chat), .task = std::move(task)});
+  call.requests.push_back({.prompt = text.encode_chat(messages, chat), .task = std::move(task)});
 }
 
 void RequestParser::read_completions(Fields& body, Call& call) const {

@@ -39,8 +39,6 @@ class RequestParser {
   // Throws Error (invalid_request). Safe on any thread.
   Call parse(Endpoint endpoint, const Json& body, uint64_t number) const;
 
-  GrammarCache& grammars() const { return grammars_; }
-
  private:
   int read_model(Fields& body, ResponseFormat& format) const;
   Generate read_generation(Fields& body, ResponseFormat& format) const;

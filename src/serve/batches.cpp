@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <ctime>
 #include <utility>
 
@@ -13,6 +12,7 @@
 #include "openai/fields.h"
 #include "openai/request_parser.h"
 #include "serve/http.h"
+#include "text/unicode.h"
 
 namespace millrace {
 namespace {
@@ -36,12 +36,9 @@ Json request_counts(int64_t rows, int64_t finished, int64_t failed) {
 Json read_metadata(Fields& body) {
   const Json* metadata = body.object("metadata");
   if (metadata == nullptr) return nullptr;
-  const auto characters = [](const std::string& text) {
-    return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
-  };
   for (const auto& [key, value] : metadata->items()) {
-    if (metadata->size() > 16 || characters(key) > 64 || !value.is_string() ||
-        characters(value.get<std::string>()) > 512) {
+    if (metadata->size() > 16 || unicode::count_characters(key) > 64 || !value.is_string() ||
+        unicode::count_characters(value.get<std::string>()) > 512) {
       body.refuse("metadata", "takes up to 16 strings of 512 characters, under keys of up to 64");
     }
   }

@@ -29,6 +29,8 @@ struct Character {
   char32_t combining_class = 0;
 };
 
+bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) == 0x80; }
+
 const CodeRow* find_row(std::span<const CodeRow> table, char32_t code) {
   const auto row = std::ranges::lower_bound(table, code, {}, &CodeRow::code);
   return row != table.end() && row->code == code ? &*row : nullptr;
@@ -121,6 +123,8 @@ void append(std::string& text, char32_t code) {
   text.push_back(static_cast<char>(0xFF80 >> tail | code >> 6 * tail));
   for (int i = tail - 1; i >= 0; --i) text.push_back(static_cast<char>(0x80 | (code >> 6 * i & 0x3F)));
 }
+
+size_t count_characters(std::string_view text) { return text.size() - std::ranges::count_if(text, is_continuation); }
 
 size_t previous(std::string_view text, size_t position) {
   --position;

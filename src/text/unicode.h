@@ -20,7 +20,8 @@ struct Decoded {
 Decoded decode(std::string_view text, size_t position);
 void append(std::string& text, char32_t code);
 
-constexpr bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) == 0x80; }
+// The characters that begin in `text`, which may start or end inside one.
+size_t count_characters(std::string_view text);
 
 // Where the character that ends at `position` begins.
 size_t previous(std::string_view text, size_t position);

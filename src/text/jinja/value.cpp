@@ -116,7 +116,7 @@ std::shared_ptr<const List> Value::items() const {
 size_t Value::length() const {
   if (list() != nullptr) return list()->size();
   if (dict() != nullptr) return dict()->size();
-  if (text() != nullptr) return text()->size() - std::ranges::count_if(as_text().text(), unicode::is_continuation);
+  if (text() != nullptr) return unicode::count_characters(as_text().text());
   if (is_defined()) refuse("expected a sequence but got");
   return 0;
 }
