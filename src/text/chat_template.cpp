@@ -22,7 +22,7 @@ std::string numbered_probe(size_t index) { return std::string(kProbeText) + std:
 ChatTemplate::ChatTemplate(std::string_view source, jinja::Dict variables)
     : template_(source), variables_(std::move(variables)) {
   for (const char* name : {"tools", "documents"}) variables_.emplace_back(jinja::Value::of_text(name), jinja::None{});
-  shows_plain_system_ = shows_each_once({{"system", "a"}, {"user", "b"}}, "system", {});
+  shows_plain_system_ = shows_each_system_message_once({{"system", "a"}, {"user", "b"}}, {});
   try {
     const Conversation with_result = {{"user", "a"}, {"assistant", "b"}, {"tool", std::string(kProbeText)}};
     drops_tool_results_ = render_as_given(with_result, {}).text().find(kProbeText) == std::string::npos;
@@ -78,10 +78,10 @@ MarkedText ChatTemplate::render_unfinished(Conversation conversation, const Chat
   return jinja::find_string_method("rstrip")(jinja::Value(std::move(cut)), {}).as_text();  // The template trims.
 }
 
-bool ChatTemplate::shows_each_once(Conversation conversation, std::string_view role, const ChatOptions& options) const {
+bool ChatTemplate::shows_each_system_message_once(Conversation conversation, const ChatOptions& options) const {
   size_t count = 0;
   for (ChatMessage& message : conversation) {
-    if (message.role == role) message.content = numbered_probe(count++);
+    if (message.role == "system") message.content = numbered_probe(count++);
   }
   try {
     const MarkedText rendered = render_as_given(conversation, options);
@@ -105,9 +105,9 @@ Conversation ChatTemplate::place_system_messages(Conversation conversation, cons
                         !is_given(options.template_kwargs);
   if (is_plain)
     return shows_plain_system_ ? std::move(conversation) : with_system_in_user_turn(std::move(conversation));
-  if (shows_each_once(conversation, "system", options)) return conversation;
+  if (shows_each_system_message_once(conversation, options)) return conversation;
   conversation = with_one_system_message(std::move(conversation));
-  if (shows_each_once(conversation, "system", options)) return conversation;
+  if (shows_each_system_message_once(conversation, options)) return conversation;
   return with_system_in_user_turn(std::move(conversation));
 }
 

@@ -26,7 +26,7 @@ class ChatTemplate {
  private:
   MarkedText render_as_given(const Conversation& conversation, const ChatOptions& options) const;
   MarkedText render_unfinished(Conversation conversation, const ChatOptions& options) const;
-  bool shows_each_once(Conversation conversation, std::string_view role, const ChatOptions& options) const;
+  bool shows_each_system_message_once(Conversation conversation, const ChatOptions& options) const;
   Conversation place_system_messages(Conversation conversation, const ChatOptions& options) const;
 
   jinja::Template template_;
