@@ -25,7 +25,7 @@ class FileStore {
   Json remove(const std::string& id);
   std::filesystem::path content_of(const std::string& id);
 
-  // Where the bytes of a file that is about to be added go. `id` comes from random_id.
+  // Where the bytes of a file that is about to be added go. `id` has random_id's form and is no client's.
   std::filesystem::path path_for(const std::string& id) const { return records_.folder() / (id + ".jsonl"); }
   Json add(const std::string& id, const std::string& filename, const std::string& purpose);
 

@@ -1,4 +1,4 @@
-// An HTTP/1.1 server on one thread. The only part of the project that includes Boost.
+// An HTTP/1.1 server on one thread. Only its source file includes Boost's Asio and Beast.
 #pragma once
 
 #include <cstddef>
