@@ -1,5 +1,6 @@
 // GPTQ: each column of words is one output's bit stream, so transposing the words gives our codes.
 #include <algorithm>
+#include <array>
 
 #include "base/arithmetic.h"
 #include "formats/matrix_readers.h"
@@ -34,17 +35,33 @@ void restore_zeros(std::span<uint8_t> zeros, int bits, bool borrowed) {
   }
 }
 
+// Older releases of GPTQModel subtract constants from 3-bit zeros that are out of step with the fields. These words
+// are what that makes of a symmetric grid's zeros.
+bool has_skewed_middle_zeros(const StoredTensor& packed) {
+  constexpr std::array<uint32_t, 3> kSkewed = {0, 0xB6DB6DB7, 0x49249249};
+  const Bytes bytes = packed.aligned(4);
+  const std::span<const uint32_t> words = bytes.as<uint32_t>();
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (words[i] != kSkewed[i % kSkewed.size()]) return false;
+  }
+  return words.size() >= kSkewed.size();
+}
+
 Array<uint8_t> gptq_zeros(const StoredMatrix& matrix, int bits, int groups) {
   const StoredTensor& packed = matrix.at("qzeros");
   const auto words = ceil_div<int64_t>(int64_t{matrix.rows} * bits, 32);
   packed.expect("I32", {groups, words});
+  const Array<uint8_t> zeros(matrix.rows, groups);
+  if (bits == 3 && matrix.config.zeros_minus_one && has_skewed_middle_zeros(packed)) {
+    std::ranges::fill(zeros.all(), uint8_t{4});
+    return zeros;
+  }
   const Array<uint8_t> by_group(groups, matrix.rows);
   for (int group = 0; group < groups; ++group) {
     unpack_codes(packed.data.data() + group * words * 4, bits, by_group.row(group));
     if (matrix.config.zeros_minus_one)
       restore_zeros(by_group.row(group), bits, matrix.config.zeros_borrow && bits != 3);
   }
-  const Array<uint8_t> zeros(matrix.rows, groups);
   matrix.workers.for_runs(matrix.rows, [&](size_t first, size_t end) {
     for (int group = 0; group < groups; ++group) {
       for (size_t row = first; row < end; ++row) zeros.row(row)[group] = by_group.row(group)[row];
@@ -60,6 +77,13 @@ void check_gptq_version(const StoredMatrix& matrix, const IntScheme& scheme, std
   if (scheme.symmetric && std::ranges::all_of(zeros, [&](int zero) { return zero == mislabelled; })) {
     matrix.at("qzeros").reject("has the other GPTQ version's zeros: set \"checkpoint_format\" to \"{}\" in the config",
                                version_1 ? "gptq_v2" : "gptq");
+  }
+  // Nothing tells whether other 3-bit zeros are skewed.
+  if (scheme.bits == 3 && version_1 && matrix.config.zeros_borrow &&
+      std::ranges::any_of(zeros, [](int zero) { return zero != 4; })) {
+    matrix.at("qzeros").reject(
+        "holds asymmetric 3-bit zeros, which GPTQModel's releases store in different ways: save the model with the "
+        "format \"gptq_v2\"");
   }
 }
 

@@ -139,6 +139,25 @@ TEST(Gptq, AZeroOfZeroThatBorrowedFromItsNeighbourIsRestored) {
   EXPECT_EQ(row_of(weight, 1)[0], 1.5F);
 }
 
+TEST(Gptq, GptqModelsThreeBitZerosAreReadOrRefused) {
+  // Every code is 7. `words` are the zeros of the 32 rows in each of the two groups.
+  const auto read = [](const std::vector<uint32_t>& words) {
+    Sample sample = gptq_sample("", 0);
+    sample.settings = R"({"quant_method": "gptq", "bits": 3, "meta": {"quantizer": ["gptqmodel:2.2"]}})";
+    sample.entries["m.qweight"] = {"I32", {kCols / 32 * 3, kRows}, repeated(kCols / 32 * 3 * kRows, 0xFFFFFFFF)};
+    sample.entries["m.qzeros"] = {"I32", {2, 3}, raw(words) + raw(words)};
+    return sample.read();
+  };
+  const std::vector<uint32_t> fours = {0x24924924, 0x49249249, 0x92492492};
+  const Weight skewed = read({fours[0] - 0x24924924U, fours[1] - 0x92492492U, fours[2] - 0x49249249U});
+  const Weight by_field = read({~fours[0], ~fours[1], ~fours[2]});
+  for (int row = 0; row < kRows; ++row) {
+    EXPECT_EQ(row_of(skewed, row), std::vector(kCols, 1.5F)) << row;
+    EXPECT_EQ(row_of(by_field, row), std::vector(kCols, 1.5F)) << row;
+  }
+  EXPECT_TRUE(fails_with([&] { read({1, 2, 3}); }, "asymmetric 3-bit zeros"));
+}
+
 TEST(Gptq, ActOrderFollowsTheGroupIndex) {
   const std::vector<float> row = row_of(act_order_sample().read(), 3);
   for (int col = 0; col < kCols; ++col) EXPECT_EQ(row[col], col % 2 == 0 ? 1.5F : 192.0F);
