@@ -1,11 +1,14 @@
 #include "quantize/gguf_export.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "base/log.h"
 #include "base/progress.h"
 #include "formats/gguf/blocks.h"
 #include "formats/gguf/conventions.h"
+#include "formats/gguf/vocabulary.h"
 #include "quantize/gguf_description.h"
 #include "quantize/gguf_tokenizer.h"
 #include "quantize/staged_output.h"
@@ -89,6 +92,15 @@ Bytes matrix_blocks(const PlannedTensor& tensor, const GgufConventions& conventi
   return blocks.bytes();
 }
 
+// GGUF names stop tokens by their roles, and a config's list may hold others.
+void warn_of_lost_stop_tokens(const GgufMetadata& metadata, const ModelSpec& spec) {
+  const std::vector<int64_t> kept = GgufVocabulary(metadata).stop_tokens();
+  for (const Token token : spec.stop_tokens) {
+    if (std::ranges::count(kept, token) != 0) continue;
+    log_warning("the GGUF file cannot say that token {} ends an answer. Give it in a request's stop_token_ids", token);
+  }
+}
+
 void pad_to_alignment(OutputFile& file) {
   file.append(std::string(round_up<uint64_t>(file.size(), kGgufAlignment) - file.size(), '\0'));
 }
@@ -108,6 +120,7 @@ void export_gguf(const SourceModel& source, Quantization format, const std::file
   GgufFile described{{}, keys.read_back(), TensorTable(path.string())};
   for (const PlannedTensor& tensor : plan) described.tensors.add(tensor.stored);
   check_describes(described, source.spec);
+  warn_of_lost_stop_tokens(described.metadata, source.spec);
 
   OutputFile file(path);
   file.write_at(kGgufMagic.size(), gguf_header(keys, plan));

@@ -106,6 +106,15 @@ def test_llama_cpp_reads_the_gguf(millrace, tmp_path, family):
     assert second_half_perplexity(results) == pytest.approx(llama_cpp_perplexity(output, TEXT_FILE, 256, 2), rel=0.01)
 
 
+def test_a_stop_token_that_gguf_cannot_hold_is_named(millrace, tmp_path):
+    source = save_model(family_model("llama"), tmp_path / "source")
+    TOKENIZERS["llama"](source)
+    edit_config(source, eos_token_id=[2, 300])
+    warnings = millrace("quantize", source, "--format", "q8_0", "-o", tmp_path / "out.gguf").stderr
+    assert "token 300 ends" in warnings
+    assert "token 2 ends" not in warnings
+
+
 def give_outliers(model):
     """Makes a few inputs of each multiply large, as they are in trained models, and leaves the model's function be."""
     config = model.config
