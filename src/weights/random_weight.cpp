@@ -221,6 +221,7 @@ RandomFormat dummy_format(std::string_view quantization, DType dtype, const Dumm
   if (is("fp8")) return in_layers(fp8_channel);
   if (is("int4", "awq", "awq_marlin")) return in_layers(awq);
   if (is("gptq", "gptq_marlin")) return in_layers(gptq);
+  if (is("int8")) return in_layers(gptq8);  // Named by a compressed-tensors config.
   if (is("exl2")) return is_embedding ? dense : exl2;
   if (is("gguf", "q4_k_m", "q5_k_m", "q4_0", "q8_0")) return gguf_recipe(quantization, is_head, matrix);
   fail_usage("unknown quantisation \"{}\": use fp8, int4, awq, gptq, exl2, q8_0, q4_0, q4_k_m or q5_k_m", quantization);

@@ -88,6 +88,7 @@ TEST(RandomWeight, DummyRecipesFollowPublishedCheckpoints) {
   EXPECT_EQ(format("q4_k_m", "model.layers.7.mlp.down_proj.weight", 4096), "q4_k");
   EXPECT_EQ(format("q4_k_m", "model.layers.0.mlp.up_proj.weight", 576), "q5_0");
   EXPECT_EQ(format("q4_0", "model.embed_tokens.weight", 4096, true), "q6_k");
+  EXPECT_EQ(format("int8", "model.layers.0.mlp.up_proj.weight", 4096), "gptq8");
   EXPECT_EQ(format("awq", "lm_head.weight", 4096), "bf16");
   EXPECT_TRUE(testing::fails_with([&] { format("q3", "lm_head.weight", 32); }, "q3"));
 }
