@@ -13,7 +13,7 @@ namespace millrace {
 
 std::string format_figure(double value) {
   const double size = std::abs(value);
-  if (size >= 1e15 || (size > 0 && size < 1e-5)) return fmt::format("{:.2e}", value);
+  if (!(size < 1e15) || (size > 0 && size < 1e-5)) return fmt::format("{:.2e}", value);
   if (size >= 99.95 || size == std::floor(size)) return format_count(std::llround(value));
   return fmt::format("{:.{}f}", value, 2 - static_cast<int>(std::floor(std::log10(size * 1.0005))));
 }

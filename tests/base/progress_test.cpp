@@ -2,6 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
+
+#include "base/wording.h"
+
 namespace millrace {
 namespace {
 
@@ -14,6 +18,8 @@ TEST(Quantities, AreWrittenForPeople) {
   EXPECT_EQ(format_duration(0.42), "0.4s");
   EXPECT_EQ(format_duration(59.7), "1m 00s");
   EXPECT_EQ(format_duration(7620), "2h 07m");
+  EXPECT_EQ(format_figure(4.5), "4.50");
+  EXPECT_EQ(format_figure(NAN), "nan");
 }
 
 TEST(Quantities, AreReadWholeOrNotAtAll) {
