@@ -14,7 +14,7 @@ namespace millrace {
 
 inline constexpr int kMaxJsonDepth = 128;
 
-// `what` names the source in messages, which never quote the text. A key that an object repeats is an error.
+// `what` names the source in messages, which quote no value. A key that an object repeats is an error, and is named.
 // Looking a key up takes linear time, so iterate over large objects.
 Json parse_json(std::string_view text, std::string_view what, ErrorKind kind = ErrorKind::failure);
 

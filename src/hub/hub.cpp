@@ -90,7 +90,7 @@ std::filesystem::path find_snapshot(const FileQuery& query, const std::string& r
   return cache.snapshot(commit);
 }
 
-// Remembered, so that every part of a process gets the same commit even if the branch moves meanwhile.
+// Remembered, so that a query that a process repeats gets the same commit even if the branch moves meanwhile.
 std::filesystem::path snapshot_of(const FileQuery& query, const std::string& revision) {
   static std::mutex mutex;
   static std::map<std::pair<FileQuery, std::string>, std::filesystem::path> known;
