@@ -129,6 +129,16 @@ def test_mt_bench_grades_both_turns_and_counts_what_it_cannot_parse(evaluate, mo
     assert (server.keys, judge.keys) == ({None}, {"Bearer secret"})
 
 
+def test_mt_bench_leaves_out_both_turns_of_a_failed_item(evaluate):
+    def grade(body):
+        return {"math 1": "[[10]]", "math 2": 400}.get(last_text(body).split("|")[0], "[[4]]")
+
+    with ScriptedServer(lambda _: "answer") as server, ScriptedServer(grade) as judge:
+        flags = ["--url", server.url, "--tasks=mt_bench", "--judge-url", judge.url, "--judge=j"]
+        (result,) = evaluate(*flags, code=3)["results"]
+    assert (result["score"], result["n"], result["failed"]) == (4, 4, 1)
+
+
 def test_a_table_gets_macro_f1_and_confusions(evaluate, tmp_path):
     rows = [("a", "A."), ("a", "a"), ("a", "b"), ("A", "b"), ("b", "b"), ("b", "maybe"), ("c", "c"), ("", "a")]
     (tmp_path / "t.csv").write_text("gold,text\n" + "".join(f"{gold},{text}\n" for gold, text in rows))

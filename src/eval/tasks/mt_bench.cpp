@@ -129,7 +129,9 @@ class MtBench final : public Task {
     int64_t cut_off = 0;
     for (const Json& record : records) {
       Cluster& both = all.emplace_back();
-      for (size_t turn = 0; turn < record["grades"].size(); ++turn) {
+      // A failed item may have its first grade. First turns are the easier, so that alone would raise the mean.
+      const size_t graded = record.contains("error") ? 0 : kTurns;
+      for (size_t turn = 0; turn < graded; ++turn) {
         const Json& grade = record["grades"][turn];
         unparsed += grade.is_null() ? 1 : 0;
         if (grade.is_null()) continue;
