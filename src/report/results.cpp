@@ -163,7 +163,16 @@ Cell read_cell(const Entry& entry, const Entry& settings, const Source& source) 
   return cell;
 }
 
-std::string test_name(const Entry& entry, const std::string& task) {
+// Perplexity's `n` is of tokens, which differ by model, so its part of the text goes by the flags that chose it.
+std::string chosen_windows(const Entry& entry, const Entry& settings) {
+  if (entry.has("total") && entry.amount("n") >= entry.amount("total")) return "";
+  std::string chosen;
+  if (settings.has("limit")) chosen += ", the first " + format_figure(settings.amount("limit"));
+  if (settings.has("sample")) chosen += ", a sample of " + format_figure(settings.amount("sample"));
+  return chosen;
+}
+
+std::string test_name(const Entry& entry, const Entry& settings, const std::string& task) {
   const Entry protocol = entry.part("protocol");
   std::string name = task;
   if (protocol.has("shots")) name += fmt::format(", {}-shot", protocol.amount("shots"));
@@ -172,8 +181,10 @@ std::string test_name(const Entry& entry, const std::string& task) {
   for (const std::string& subject : protocol.texts("subjects")) name += ", " + printable(subject);
   for (const char* file : {"input", "text"}) name += protocol.has(file) ? " on " + protocol.text(file) : "";
   if (protocol.has("window")) name += fmt::format(", windows of {}", protocol.amount("window"));
+  if (protocol.has("window_bytes")) name += fmt::format(", windows of {} bytes", protocol.amount("window_bytes"));
   if (entry.has("judge")) name += ", judged by " + entry.text("judge");
-  if (task == "perplexity" || !entry.has("n")) return name;  // Its count is of tokens, which differ by model.
+  if (task == "perplexity") return name + chosen_windows(entry, settings);
+  if (!entry.has("n")) return name;
   const bool is_subset = entry.amount("n") < entry.amount("total");
   return fmt::format("{}, {}{} items", name, format_figure(entry.amount("n")),
                      is_subset ? " of " + format_figure(entry.amount("total")) : "");
@@ -187,7 +198,7 @@ Score read_score(const Entry& entry, const Entry& settings, const Source& source
               .failed = entry.reading("failed"),
               .kl_divergence = entry.part("metrics").part("kl_divergence").reading("score"),
               .fault = entry.text("error")};
-  score.test = test_name(entry, score.task);
+  score.test = test_name(entry, settings, score.task);
   score.is_share = score.task != "perplexity" && score.task != "mt_bench";
   const double scale = score.is_share ? 100 : 1;
   score.value = entry.reading("score", scale);

@@ -75,6 +75,15 @@ def test_scores_of_unlike_tests_and_tokenizers_are_not_ranked(report_on):
     assert "**Best at perplexity:** a, FP16" in report_on(results=formats)["Verdict"]
 
 
+def test_perplexities_of_unlike_parts_of_a_text_are_not_ranked(report, tmp_path):
+    def results(quantization, limit, n):
+        scores = [score("a", quantization, 9, task="perplexity", n=n, total=900)]
+        return write_results(tmp_path / f"{quantization}.json", results=scores, settings={"limit": limit})
+
+    verdict = report(results("none", 99, 900), results("int4", 4, 400))["Verdict"]
+    assert "(perplexity)" in verdict and "(perplexity, the first 4)" in verdict
+
+
 def test_a_predicted_cost_is_marked(report_on):
     sections = report_on(results=[score("m", "fp8", 0.6)], options=[option("m", "fp8", 3)])
     assert "| 60.0% | 0.0300 | predicted |" in sections["Quality against cost"]
@@ -152,6 +161,13 @@ def test_regressions_against_a_baseline(millrace, report, tmp_path):
     assert "| 400 | 500 | +25.0% |" in improvements
     unlike = write_results(tmp_path / "unlike.json", cells=[cell("other", "fp8", 1, 100)])
     assert "can be compared" in millrace("report", new, "--baseline", unlike, code=1).stderr
+
+
+def test_results_do_not_differ_from_themselves(report, tmp_path):
+    cells = [cell("a", "none", 8, 100), cell("a", "none", 8, 150, requests=99), cell("b", "none", 8, 200)]
+    scores = [score("a", "none", 0.6), score("a", "none", 0.7, dtype="float32")]
+    file = write_results(tmp_path / "results.json", cells=cells, results=scores)
+    assert "Regressions: 0. Improvements: 0." in report(file, "--baseline", file)["Against the baseline"]
 
 
 @pytest.mark.parametrize("name", ["<b>x&amp;", "*a* _b_ `c` | [d](e) ~~f~~ \\", "it's $x ```", "a\n# b", "模型" * 40])

@@ -59,7 +59,12 @@ Changes changes_since(const Evidence& evidence, const Results& baseline) {
       return cell.setup == before->setup && cell.traffic == before->traffic;
     });
     ++(same.empty() ? changes.missing : changes.compared);
-    if (!same.empty()) compare_cells(evidence.names, *before, *same.back(), changes);
+    if (same.empty()) continue;
+    // Throughput depends on the number of requests too.
+    const Cell* now = std::ranges::max(same, {}, [before](const Cell* cell) {
+      return std::pair(cell->requests.value == before->requests.value, cell);
+    });
+    compare_cells(evidence.names, *before, *now, changes);
   }
   for (const Scores& test : scores_by_test(baseline)) {
     for (const Score* before : test) {
@@ -68,7 +73,10 @@ Changes changes_since(const Evidence& evidence, const Results& baseline) {
                same_answers(score.setup, before->setup);
       });
       ++(same.empty() ? changes.missing : changes.compared);
-      if (!same.empty()) compare_scores(evidence.names, *before, *same.back(), changes);
+      if (same.empty()) continue;
+      const Score* now = std::ranges::max(
+          same, {}, [before](const Score* score) { return std::pair(score->setup == before->setup, score); });
+      compare_scores(evidence.names, *before, *now, changes);
     }
   }
   return changes;
