@@ -9,6 +9,7 @@
 
 #include "base/arithmetic.h"
 #include "base/json.h"
+#include "base/json_optional.h"
 #include "bench/driver.h"
 #include "bench/prompts.h"
 #include "bench/result_file.h"
@@ -56,15 +57,15 @@ Json engine_settings(const EngineOptions& options) {
 }
 
 Json sweep_settings(const Sweep& sweep) {
-  const auto given = [](const std::optional<double>& value) { return value ? Json(*value) : Json(); };
-  Json settings = {
-      {"url", unless_unset(sweep.url)},
-      {"suite", unless_unset(sweep.suite)},
-      {"dataset", sweep.dataset.empty() ? "random" : sweep.dataset.string()},
-      {"warmup", given(sweep.warmup_seconds)},
-      {"price_per_hour", given(sweep.price_per_hour)},
-      {"goodput_ms",
-       {{"ttft", given(sweep.limits.ttft)}, {"tpot", given(sweep.limits.tpot)}, {"e2e", given(sweep.limits.e2e)}}}};
+  Json settings = {{"url", unless_unset(sweep.url)},
+                   {"suite", unless_unset(sweep.suite)},
+                   {"dataset", sweep.dataset.empty() ? "random" : sweep.dataset.string()},
+                   {"warmup", value_or_null(sweep.warmup_seconds)},
+                   {"price_per_hour", value_or_null(sweep.price_per_hour)},
+                   {"goodput_ms",
+                    {{"ttft", value_or_null(sweep.limits.ttft)},
+                     {"tpot", value_or_null(sweep.limits.tpot)},
+                     {"e2e", value_or_null(sweep.limits.e2e)}}}};
   for (const Stage& stage : sweep.stages) {
     const EngineOptions& options = stage.engine;
     settings["models"].push_back(sweep.url.empty() ? engine_settings(options) : Json{{"model", options.model}});

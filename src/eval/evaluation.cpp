@@ -7,6 +7,7 @@
 #include <map>
 #include <utility>
 
+#include "base/json_optional.h"
 #include "base/log.h"
 #include "base/version.h"
 #include "bench/result_file.h"
@@ -73,8 +74,8 @@ Json settings_json(const Evaluation& evaluation) {
   return {{"tasks", evaluation.tasks},
           {"url", evaluation.server ? Json(evaluation.server->url) : Json()},
           {"judge_url", evaluation.judge_server ? Json(evaluation.judge_server->url) : Json()},
-          {"limit", job.selection.limit ? Json(*job.selection.limit) : Json()},
-          {"sample", job.selection.sample ? Json(*job.selection.sample) : Json()},
+          {"limit", value_or_null(job.selection.limit)},
+          {"sample", value_or_null(job.selection.sample)},
           {"seed", job.engine.seed},
           {"deterministic", job.engine.deterministic}};
 }

@@ -36,6 +36,10 @@ Cells of_most_shared_load(const Cells& cells) {
   });
 }
 
+Cells single_streams(const Cells& cells) {
+  return of_most_shared_load(where(cells, [](const Cell& cell) { return cell.traffic.users == 1 && cell.user_rate; }));
+}
+
 Cells at_their_best(const Cells& cells) {
   if (cells.empty()) return {};
   const std::string lengths = describe_lengths(of_most_shared_load(cells)[0]->traffic);

@@ -63,6 +63,9 @@ Cells sound_cells(const Results& results);
 // Those of the load that the most setups were given, preferring one that generates text for many users at once.
 Cells of_most_shared_load(const Cells& cells);
 
+// Those that show one user's speed, under the most shared load of that kind.
+Cells single_streams(const Cells& cells);
+
 // Each setup's cell of the highest throughput, among those with the lengths of the most shared load.
 Cells at_their_best(const Cells& cells);
 

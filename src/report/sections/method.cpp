@@ -42,10 +42,8 @@ Section method_section(const Evidence& evidence) {
        any_cell([](const Cell& cell) { return cell.setup.is_server; }) ? "Servers were measured end to end, over HTTP."
                                                                        : "",
        "Lengths are in tokens, and each cell had prompts of its own. TTFT runs from when a request was due to its "
-       "first token. "
-       "TPOT is a request's mean time for each later token, and ITL is each gap between two pieces of output. A p99 of "
-       "fewer "
-       "than 100 samples is marked with ~."},
+       "first token. TPOT is a request's mean time for each later token, and ITL is each gap between two pieces of "
+       "output. A p99 of fewer than 100 samples is marked with ~."},
       " "));
   section.say(joined(
       {any_cell([](const Cell& cell) { return cell.cost.known; })

@@ -59,8 +59,7 @@ Section memory_section(const Evidence& evidence) {
 Section decode_section(const Evidence& evidence) {
   Section section{"decode", "Decode speed by format"};
   const Names& names = evidence.names;
-  const Cells single = of_most_shared_load(
-      where(evidence.cells, [](const Cell& cell) { return cell.traffic.users == 1 && cell.user_rate; }));
+  const Cells single = single_streams(evidence.cells);
   if (!single.empty()) {
     section.say("A single stream reads all the weights for every token, so memory bandwidth bounds its speed.");
     section.add({bar_chart(names, single, kUserRate, kByFormat, describe(single[0]->traffic))});

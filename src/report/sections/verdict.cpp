@@ -120,8 +120,7 @@ const Cell* find_in_measurements(const Evidence& evidence, const Cells& best, st
   if (pick != nullptr)
     findings.push_back(
         {all_have_costs(best) ? "Cheapest" : "Highest throughput", names.label(pick->setup), speed_and_cost(*pick)});
-  const Cells single = of_most_shared_load(
-      where(evidence.cells, [](const Cell& cell) { return cell.traffic.users == 1 && cell.user_rate; }));
+  const Cells single = single_streams(evidence.cells);
   if (!single.empty()) {
     const Cell* fastest = std::ranges::max(single, {}, [](const Cell* cell) { return cell->user_rate.value; });
     findings.push_back(
