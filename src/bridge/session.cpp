@@ -4,7 +4,6 @@
 #include <condition_variable>
 #include <deque>
 #include <mutex>
-#include <optional>
 #include <thread>
 #include <unordered_map>
 #include <utility>
@@ -65,36 +64,6 @@ struct Outbox {
   std::deque<PendingReply> replies;
   std::unordered_map<MessageId, RequestId> running;
 };
-
-namespace {
-
-// A request on its way to a reply. Its sink holds a copy.
-struct Attempt {
-  Engine& engine;
-  std::shared_ptr<Outbox> outbox;
-  std::shared_ptr<const PreparedRow> row;
-  std::shared_ptr<Answer> answer;
-  PendingReply reply;
-};
-
-void start_attempt(const Attempt& attempt, bool reuses_prefix) {
-  Request request = attempt.row->call.requests.front();
-  request.reuses_prefix = reuses_prefix;
-  const RequestId id = attempt.engine.submit(std::move(request), [attempt, reuses_prefix](Event event) {
-    Answer& answer = *attempt.answer;
-    if (event.finish == FinishReason::cancelled || !answer.add(0, std::move(event))) return;
-    const std::optional<Error>& error = answer.error();
-    if (!reuses_prefix || !error || error->code() != kUnusableOutput) return attempt.outbox->push(attempt.reply);
-    // As in a job: the NaN may be another request's, met in a prefix that they shared.
-    answer = Answer(attempt.row->call.requests);
-    start_attempt(attempt, /*reuses_prefix=*/false);
-  });
-  const std::scoped_lock lock(attempt.outbox->mutex);
-  const auto entry = attempt.outbox->running.find(attempt.reply.id);
-  if (entry != attempt.outbox->running.end()) entry->second = std::max(entry->second, id);
-}
-
-}  // namespace
 
 class Session::State {
  public:
@@ -187,7 +156,12 @@ class Session::State {
     std::unique_lock lock(outbox_->mutex);
     outbox_->running[id] = 0;  // The answer may come before submit() has returned.
     lock.unlock();
-    start_attempt({engine_, outbox_, row, answer, reply}, /*reuses_prefix=*/true);
+    const RequestId running =
+        engine_.submit(row->call.requests.front(), [outbox = outbox_, answer, reply](Event event) {
+          if (event.finish != FinishReason::cancelled && answer->add(0, std::move(event))) outbox->push(reply);
+        });
+    lock.lock();
+    if (const auto entry = outbox_->running.find(id); entry != outbox_->running.end()) entry->second = running;
   }
 
   void cancel(MessageId id) {

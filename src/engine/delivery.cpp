@@ -1,5 +1,6 @@
 #include "engine/delivery.h"
 
+#include <algorithm>
 #include <iterator>
 #include <utility>
 
@@ -30,7 +31,7 @@ void Delivery::start(Hooks hooks) {
 
 void Delivery::open(const std::shared_ptr<Recipient>& recipient) {
   const std::lock_guard lock(mutex_);
-  open_.emplace(recipient->id, recipient);
+  open_[recipient->id] = recipient;
   if (failure_) changed_.notify_all();
 }
 
@@ -92,7 +93,7 @@ void Delivery::deliver(std::vector<Update>& updates) {
     // The step thread learns of a stop string some steps late. What it made meanwhile is dropped here.
     if (choice.finished) continue;
     if (update.end) {
-      finish(recipient, update.choice, std::move(*update.end));
+      if (!start_over(recipient, *update.end)) finish(recipient, update.choice, std::move(*update.end));
       continue;
     }
     add_token(update);
@@ -101,6 +102,15 @@ void Delivery::deliver(std::vector<Update>& updates) {
     if (recipient.stream && !more && !choice.finished) send(recipient, update.choice);
   }
   updates.clear();
+}
+
+// A NaN may be another request's, met in a prefix that they shared. Only a run on pages of its own can tell.
+bool Delivery::start_over(Recipient& recipient, const Event& end) {
+  if (!recipient.run_alone || !end.error || end.error->code() != kUnusableOutput) return false;
+  if (std::ranges::any_of(recipient.choices, &Recipient::Choice::had_event)) return false;
+  for (Recipient::Choice& choice : recipient.choices) choice.finished = true;
+  recipient.run_alone(std::exchange(recipient.sink, nullptr));
+  return true;
 }
 
 void Delivery::add_token(Update& update) {

@@ -25,6 +25,7 @@ struct Recipient {
   bool has_grammar = false;
   int min_tokens = 0;
   DetokenizerOptions text_options;
+  std::function<void(EventSink)> run_alone;  // Starts the request again, under its id and on pages of its own.
 
   // The step thread sets these before it posts the request's first update.
   int cached_tokens = 0;
@@ -83,6 +84,7 @@ class Delivery {
  private:
   void run();
   void deliver(std::vector<Update>& updates);
+  static bool start_over(Recipient& recipient, const Event& end);
   void add_token(Update& update);
   void finish(Recipient& recipient, int index, Event end);
   void send(Recipient& recipient, int index);

@@ -85,6 +85,27 @@ struct Engine::State {
     return last_tree;
   }
 
+  // `tree` is that of a Choose request, and otherwise null.
+  void start(RequestId id, Request request, const std::shared_ptr<const LabelTree>& tree, EventSink sink) {
+    const std::shared_ptr<Recipient> recipient = make_recipient(id, request, std::move(sink));
+    if (request.reuses_prefix) {
+      recipient->run_alone = [this, id, request, tree](EventSink same_sink) mutable {
+        request.reuses_prefix = false;
+        start(id, std::move(request), tree, std::move(same_sink));
+      };
+    }
+    std::shared_ptr<Task> task;
+    if (tree) {
+      task = std::make_shared<LabelSearch>(loop.context(), recipient, request, tree);
+    } else if (std::holds_alternative<Embed>(request.task)) {
+      task = std::make_shared<Embedding>(loop.context(), recipient, request);
+    } else {
+      task = std::make_shared<Generation>(loop.context(), recipient, request, rules);
+    }
+    delivery.open(recipient);
+    loop.submit(std::move(task));
+  }
+
   const EngineOptions options;
   Runtime runtime;
   const GenerationRules rules;
@@ -139,18 +160,7 @@ RequestId Engine::submit(Request request, EventSink sink) {
                    tree ? tree->depth() : 0);
 
   const RequestId id = state.next_id++;
-  const std::shared_ptr<Recipient> recipient = make_recipient(id, request, std::move(sink));
-  TaskContext& context = state.loop.context();
-  std::shared_ptr<Task> task;
-  if (tree) {
-    task = std::make_shared<LabelSearch>(context, recipient, request, std::move(tree));
-  } else if (std::holds_alternative<Embed>(request.task)) {
-    task = std::make_shared<Embedding>(context, recipient, request);
-  } else {
-    task = std::make_shared<Generation>(context, recipient, request, state.rules);
-  }
-  state.delivery.open(recipient);
-  state.loop.submit(std::move(task));
+  state.start(id, std::move(request), tree, std::move(sink));
   return id;
 }
 

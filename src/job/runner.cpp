@@ -23,7 +23,6 @@ constexpr std::chrono::milliseconds kRunnerTick{100};
 // A row between its preparation and its result.
 struct Flight {
   size_t index = 0;
-  bool reuses_prefix = true;
   PreparedRow prepared;
   Answer answer;  // The engine's output thread alone touches it until it is complete.
   int64_t sequences = 0;
@@ -98,7 +97,7 @@ class Runner {
         } else if (can_start()) {
           const size_t index = next_++;
           lock.unlock();
-          start(index, /*reuses_prefix=*/true);
+          start(index);
         } else {
           return;
         }
@@ -111,10 +110,9 @@ class Runner {
     }
   }
 
-  void start(size_t index, bool reuses_prefix) {
+  void start(size_t index) {
     const auto flight = std::make_shared<Flight>();
     flight->index = index;
-    flight->reuses_prefix = reuses_prefix;
     std::vector<RequestId> ids;
     try {
       flight->prepared = task_.prepare(rows_[index].row);
@@ -144,7 +142,6 @@ class Runner {
     for (size_t i = 0, count = call.requests.size(); i < count; ++i) {
       Request request = shows_prompt ? Request(call.requests[i]) : std::move(call.requests[i]);
       request.background = background_;
-      request.reuses_prefix = flight->reuses_prefix;
       ids.push_back(engine_.submit(std::move(request), [mailbox = mailbox_, flight, i](Event event) {
         if (event.finish == FinishReason::cancelled || !flight->answer.add(i, std::move(event))) return;
         const std::scoped_lock lock(mailbox->mutex);
@@ -156,7 +153,6 @@ class Runner {
 
   void conclude(const Flight& flight) {
     const std::optional<Error>& refusal = flight.answer.error();
-    if (refusal && refusal->code() == kUnusableOutput && flight.reuses_prefix) return start_alone(flight);
     RowResult result;
     try {
       if (refusal) throw Error(*refusal);
@@ -166,16 +162,6 @@ class Runner {
       result = task_.reject(error);
     }
     end(flight, result, flight.answer.usage());
-  }
-
-  // The NaN may be another row's, met in a prefix that they shared. Only a run on pages of its own can tell.
-  void start_alone(const Flight& flight) {
-    {
-      const std::scoped_lock lock(mailbox_->mutex);
-      sequences_ -= flight.sequences;
-      tokens_ -= flight.tokens;
-    }
-    start(flight.index, /*reuses_prefix=*/false);
   }
 
   void end(const Flight& flight, const RowResult& result, const Usage& usage) {

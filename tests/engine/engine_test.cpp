@@ -137,6 +137,25 @@ TEST(Engine, OutputsThatAreNotFiniteFailTheirRowsAndNothingElse) {
   EXPECT_EQ(tiny.run(generation("Hi", 5)).finish, FinishReason::length);
 }
 
+TEST(Engine, ARequestThatMeetsANanRunsOnceMoreOnPagesOfItsOwn) {
+  Request choices = generation(std::string(3 * kTokensPerPage, 'x'), 5);
+  task(choices).n = 2;
+  task(choices).stream = true;
+  const auto labels =
+      std::make_shared<const std::vector<std::vector<Token>>>(std::vector<std::vector<Token>>{{1}, {2}});
+  for (const bool is_gpu : {false, true}) {
+    TinyEngine tiny({.is_gpu = is_gpu});
+    for (const Request& request : {choices, {choices.prompt, Choose{labels}}}) {
+      const std::vector<Event> sound = tiny.run_all({request})[0];
+      ASSERT_GT(tiny.run(request).cached_tokens, 0);
+      tiny.device->fault = DeviceFault::nan_logits_once;
+      const std::vector<Event> again = tiny.run_all({request})[0];
+      for (size_t i = 0; i < sound.size(); ++i) EXPECT_EQ(fingerprint(again[i]), fingerprint(sound[i]));
+      EXPECT_EQ(again[0].cached_tokens, 0);
+    }
+  }
+}
+
 TEST(Engine, AFailedOrHungDeviceFailsEverythingAndDoesNotHangTheDestructor) {
   for (const DeviceFault fault : {DeviceFault::fence_throws, DeviceFault::enqueue_blocks}) {
     TinyEngine tiny({.is_gpu = true, .options = {.device_timeout = std::chrono::milliseconds(100)}});

@@ -10,12 +10,12 @@
 #include <utility>
 #include <vector>
 
-#include "backend/backend.h"
 #include "backend/cpu/cpu_backend.h"
+#include "backend/forwarding_backend.h"
 
 namespace millrace::testing {
 
-enum class DeviceFault { none, nan_logits, fence_throws, enqueue_blocks };
+enum class DeviceFault { none, nan_logits, nan_logits_once, fence_throws, enqueue_blocks };
 
 struct FakeDeviceOptions {
   bool is_gpu = false;
@@ -26,9 +26,11 @@ struct FakeDeviceOptions {
   DeviceFault later_fault = DeviceFault::none;
 };
 
-class FakeDevice final : public Backend {
+class FakeDevice final : public ForwardingBackend {
  public:
-  explicit FakeDevice(const FakeDeviceOptions& options) : options_(options) {}
+  explicit FakeDevice(const FakeDeviceOptions& options)
+      : ForwardingBackend(make_cpu_backend({.dtype = DType::f32, .deterministic = true, .threads = 1})),
+        options_(options) {}
 
   std::atomic<DeviceFault> fault = DeviceFault::none;
   std::atomic<int64_t> scored_rows = 0;
@@ -52,53 +54,29 @@ class FakeDevice final : public Backend {
   }
 
   void linear(const Linear& op) override {
-    if (options_.computes) cpu_->linear(op);
+    if (options_.computes) ForwardingBackend::linear(op);
     if (op.weight != head_ || !options_.computes) return;
-    const float scale = fault == DeviceFault::nan_logits ? NAN : options_.logit_scale;
+    DeviceFault once = DeviceFault::nan_logits_once;
+    const bool is_nan = fault == DeviceFault::nan_logits || fault.compare_exchange_strong(once, DeviceFault::none);
+    const float scale = is_nan ? NAN : options_.logit_scale;
     for (float& logit : std::span(static_cast<float*>(op.out.data), op.out.rows * op.out.cols)) logit *= scale;
   }
 
   void sample(Tensor logits, float soft_cap, std::span<const SampleRow> rows, Token* out) override {
-    if (options_.computes) return cpu_->sample(logits, soft_cap, rows, out);
+    if (options_.computes) return ForwardingBackend::sample(logits, soft_cap, rows, out);
     std::fill_n(out, rows.size(), 1);
   }
 
   void log_probabilities(Tensor logits, float soft_cap, std::span<const LogprobRow> rows, const Token* sampled,
                          TokenLogprob* out) override {
     scored_rows += std::ssize(rows);
-    cpu_->log_probabilities(logits, soft_cap, rows, sampled, out);
+    ForwardingBackend::log_probabilities(logits, soft_cap, rows, sampled, out);
   }
 
   std::unique_ptr<PackedWeight> pack(std::span<const Weight> parts, const PackOptions& options) override {
-    std::unique_ptr<PackedWeight> weight = cpu_->pack(parts, options);
+    std::unique_ptr<PackedWeight> weight = ForwardingBackend::pack(parts, options);
     if (parts[0].rows == kVocabSize && !options.lookup) head_ = weight.get();
     return weight;
-  }
-
-  DType activation_dtype() const override { return cpu_->activation_dtype(); }
-  Buffer allocate(size_t bytes) override { return cpu_->allocate(bytes); }
-  Buffer allocate_host(size_t bytes) override { return cpu_->allocate_host(bytes); }
-  void upload(std::span<const std::byte> host, void* device) override { cpu_->upload(host, device); }
-  std::unique_ptr<PackedLora> pack_lora(std::span<const LoraMatrix> parts) override { return cpu_->pack_lora(parts); }
-  std::unique_ptr<Batch> make_batch(const AttentionSpec& spec, const BatchLimits& limits) override {
-    return cpu_->make_batch(spec, limits);
-  }
-  size_t page_bytes(const AttentionSpec& spec) const override { return cpu_->page_bytes(spec); }
-  void embed(const Batch& batch, const PackedWeight& table, const Token* sampled, float scale, Tensor out) override {
-    cpu_->embed(batch, table, sampled, scale, out);
-  }
-  void add_norm(const AddNorm& op) override { cpu_->add_norm(op); }
-  void attention(const Batch& batch, const Attention& op) override { cpu_->attention(batch, op); }
-  void gather_output_rows(const Batch& batch, Tensor in, Tensor out) override {
-    cpu_->gather_output_rows(batch, in, out);
-  }
-  void add_lora(const Batch& batch, const PackedLora& lora, Tensor in, Tensor out) override {
-    cpu_->add_lora(batch, lora, in, out);
-  }
-  void gate(Tensor in, Activation activation, Tensor out) override { cpu_->gate(in, activation, out); }
-  void sum_rows(Tensor in, std::span<const RowRange> ranges, double* out) override { cpu_->sum_rows(in, ranges, out); }
-  void copy_pages(void* cache, int layers, int pages, size_t bytes, std::span<const PageCopy> copies) override {
-    cpu_->copy_pages(cache, layers, pages, bytes, copies);
   }
 
   static constexpr int kVocabSize = 264;  // By which it knows the output head.
@@ -121,7 +99,6 @@ class FakeDevice final : public Backend {
   };
 
   FakeDeviceOptions options_;
-  std::unique_ptr<Backend> cpu_ = make_cpu_backend({.dtype = DType::f32, .deterministic = true, .threads = 1});
   const PackedWeight* head_ = nullptr;
   Downloads downloads_;
   int64_t steps_ = 0;
