@@ -29,7 +29,7 @@ constexpr std::array<WorkEfficiency, kWorkKinds> kEfficiencies = {{
     {"multiply_fp8",     0.653, 0.22, 0.55, 0.85, 0.7},
     {"multiply_integer", 0.194, 0.30, 0.60, 0.90, 1.8},
     {"multiply_k_quant", 0.174, 0.30, 0.60, 0.90, 1.8},
-    {"expand_panels",    0.786, 0.50, 0.75, 0.95, 1.0},
+    {"expand_panels",    0.786, 0.50, 0.75, 0.95, 4.0},
     {"row_ops",          0.842, 0.55, 0.85, 1.00, 0.5},
     {"logits",           0.676, 0.50, 0.75, 0.95, 0.2},
     {"read_cache",       0.841, 0.60, 0.82, 0.95, 0.6},

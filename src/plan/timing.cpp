@@ -16,9 +16,9 @@ constexpr double kLayerLaunchSeconds = 10e-6;
 constexpr double kWastedKeys = 32;
 constexpr double kFewestSharedKeys = 256;  // That Hopper's kernel reads once for many decoding rows.
 
-// A CPU multiplies 16-bit weights in place for this many rows. For more, it unpacks them once for each block.
+// A CPU multiplies 16-bit weights in place for this many rows. For more, it unpacks them once for each block. How much
+// of that hides behind the arithmetic differs from one CPU to the next.
 constexpr double kCpuDirectRows = 4;
-constexpr double kCpuTileRows = 8;
 constexpr double kCpuBlockRows = 96;
 
 constexpr std::array kReading = {Work::read_dense, Work::read_fp8, Work::read_integer, Work::read_k_quant};
@@ -76,11 +76,7 @@ void Effort::add_multiply(double steps, double rows, const MatrixTally& matrices
   MatrixKind kind = matrices.kind;
   double bytes = matrices.bytes;
   if (!hardware.is_gpu && rows > (kind == MatrixKind::dense ? kCpuDirectRows : 1)) {
-    // A CPU unpacks the weights and then multiplies, and its tiles lose speed as they lose rows.
-    const double tiled_rows = (rows + std::ceil(rows / kCpuTileRows) * kCpuTileRows) / 2;
-    add(kReading[static_cast<size_t>(kind)], steps * std::ceil(rows / kCpuBlockRows) * bytes / card.bytes_per_s);
-    add(kComputing[static_cast<size_t>(kind)], steps * 2 * tiled_rows * matrices.weights / card.fp16_flops);
-    return;
+    add(Work::expand_panels, steps * std::ceil(rows / kCpuBlockRows) * bytes / card.bytes_per_s);
   }
   if (hardware.is_gpu) {
     const bool is_tiled = kind == MatrixKind::integer || kind == MatrixKind::k_quant;
