@@ -1,8 +1,10 @@
 #include "backend/host/sampler.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "base/error.h"
 
@@ -11,9 +13,25 @@ namespace {
 
 constexpr float kForbidden = -std::numeric_limits<float>::infinity();
 
-// The lowest id among the best.
-Token best_token(std::span<const float> scores) {
-  return static_cast<Token>(std::ranges::max_element(scores) - scores.begin());
+// Folds `values` into a few running results side by side, which the compiler turns into vector code.
+template <typename Fold>
+float fold_lanes(std::span<const float> values, float start, Fold fold) {
+  std::array<float, 16> lanes{};
+  lanes.fill(start);
+  for (; values.size() >= lanes.size(); values = values.subspan(lanes.size())) {
+#pragma GCC unroll 16
+    for (size_t lane = 0; lane < lanes.size(); ++lane) lanes[lane] = fold(lanes[lane], values[lane]);
+  }
+  return std::accumulate(lanes.begin(), lanes.end(), std::accumulate(values.begin(), values.end(), start, fold), fold);
+}
+
+float best_score(std::span<const float> scores) {
+  return fold_lanes(scores, kForbidden, [](float best, float score) { return best > score ? best : score; });
+}
+
+// Zero times an infinity or a NaN is NaN.
+bool are_finite(std::span<const float> values) {
+  return fold_lanes(values, 0, [](float sum, float value) { return sum + 0 * value; }) == 0;
 }
 
 // The arg max of score / temperature + Gumbel noise. Noise above `gap` needs 1 - uniform < exp(-gap), which rules
@@ -47,7 +65,7 @@ bool Sampler::load(std::span<const float> logits, float soft_cap) {
   if (soft_cap != 0) {
     for (float& score : scores_) score = soft_cap * std::tanh(score / soft_cap);
   }
-  return std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); });
+  return are_finite(logits);
 }
 
 void Sampler::adjust(const SampleRow& row) {
@@ -117,7 +135,8 @@ float Sampler::lowest_kept(const SampleRow& row, float best) {
 Token Sampler::draw(std::span<const float> logits, float soft_cap, const SampleRow& row) {
   if (!load(logits, soft_cap)) return kNoToken;
   adjust(row);
-  const Token best = best_token(scores_);
+  const auto best =
+      static_cast<Token>(std::find(scores_.begin(), scores_.end(), best_score(scores_)) - scores_.begin());
   if (scores_[best] == kForbidden) return kNoToken;
   if (row.temperature == 0) return best;
   return gumbel_arg_max(scores_, best, lowest_kept(row, scores_[best]), row);
@@ -127,7 +146,7 @@ void Sampler::log_probabilities(std::span<const float> logits, float soft_cap, c
                                 const Token* sampled, TokenLogprob* out) {
   constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
   const bool finite = load(logits, soft_cap);
-  const float best = scores_[best_token(scores_)];
+  const float best = best_score(scores_);
   double total = 0;
   for (const float score : scores_) total += std::exp(score - best);
   const double log_total = best + std::log(total);
