@@ -30,7 +30,7 @@ std::string missing_score(const std::string& task, const PlanOption& option) {
 }  // namespace
 
 std::map<std::string, OptionScore> choose_scores(const Candidate& model, const std::string& quantization,
-                                                 std::span<const MeasuredScore> own) {
+                                                 bool fp8_cache, std::span<const MeasuredScore> own) {
   std::map<std::string, OptionScore> scores;
   for (const PublishedScore& published :
        model.entry != nullptr ? std::span(model.entry->scores) : std::span<const PublishedScore>()) {
@@ -39,12 +39,15 @@ std::map<std::string, OptionScore> choose_scores(const Candidate& model, const s
     if (score.value < kept.value) kept = score;
   }
   for (const std::string& format : {std::string("none"), quantization}) {
-    std::map<std::string, int64_t> most_items;
+    std::map<std::string, std::pair<bool, int64_t>> best;
     for (const MeasuredScore& score : own) {
-      if (score.quantization != format || score.items < most_items[score.task] || !is_score_of(score, model)) continue;
-      most_items[score.task] = score.items;
-      scores[score.task] = {score.value, fmt::format("{}, {} items", score.file, format_count(score.items)), true,
-                            format == quantization};
+      const std::pair merit(score.fp8_cache == fp8_cache, score.items);
+      if (score.quantization != format || merit < best[score.task] || !is_score_of(score, model)) continue;
+      best[score.task] = merit;
+      scores[score.task] = {
+          score.value,
+          fmt::format("{}, {} items{}", score.file, format_count(score.items), score.fp8_cache ? ", FP8 cache" : ""),
+          true, format == quantization};
     }
   }
   return scores;

@@ -12,9 +12,10 @@
 namespace millrace {
 
 // By task: the user's own score for the format, else their own for the 16-bit model, else the lowest published one.
-// Harnesses differ by several points, so published scores decide a threshold and never a rank.
+// Of their own, one with the same cache comes first. Harnesses differ by several points, so published scores decide a
+// threshold and never a rank.
 std::map<std::string, OptionScore> choose_scores(const Candidate& model, const std::string& quantization,
-                                                 std::span<const MeasuredScore> own);
+                                                 bool fp8_cache, std::span<const MeasuredScore> own);
 
 // Throws, with the near matches, for a task that nothing has a score for.
 void check_tasks(const Constraints& constraints, const Catalogue& catalogue, std::span<const MeasuredScore> own);

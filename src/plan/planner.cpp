@@ -130,7 +130,7 @@ class OptionMaker {
     if (model.entry != nullptr && !model.entry->license.name.empty()) option.license = model.entry->license;
     device.estimate(model, engine, question_.constraints, option);
     option.is_lossy = option.quantization != model.stored || option.fp8_cache;
-    option.scores = choose_scores(model, option.quantization, measurements_.scores);
+    option.scores = choose_scores(model, option.quantization, option.fp8_cache, measurements_.scores);
     set_price(device.hardware(), option);
     add_obstacles(question_.constraints, option);
     if (option.fits) option.command = run_line(question_, engine, device.hardware(), option);
@@ -159,7 +159,8 @@ class OptionMaker {
 
 PlanAnswer answer_question(const PlanQuestion& question, const Catalogue& catalogue) {
   const std::vector<Candidate> models = choose_models(question, catalogue);
-  const Measurements measurements = read_measurements(question.results, models, catalogue);
+  const Measurements measurements =
+      read_measurements(question.results, models, catalogue, question.job.engine.deterministic);
   check_tasks(question.constraints, catalogue, measurements.scores);
   const std::vector<std::string> cards = choose_cards(question, catalogue, measurements);
   const OptionMaker maker(question, catalogue, measurements);

@@ -32,6 +32,15 @@ bool has_random_weights(const DataFields& fields) {
   return fields.has("random_weights") && fields.flag("random_weights");
 }
 
+bool has_fp8_cache(const DataFields& fields) { return text_or(fields, "kv_cache_dtype", "").starts_with("fp8"); }
+
+bool ran_deterministically(const DataFields& file) {
+  if (!file.has("settings")) return false;
+  return std::ranges::any_of(
+      DataFields(file.object("settings"), file.what()).entries("models"),
+      [](const DataFields& model) { return model.has("deterministic") && model.flag("deterministic"); });
+}
+
 // From "CPU (AVX2, 8 threads)".
 int threads_of(const std::string& device) {
   int threads = 0;
@@ -45,7 +54,7 @@ EngineOptions engine_of(const DataFields& cell) {
   const std::string quantization = text_or(cell, "quantization", "none");
   EngineOptions engine{.dummy_weights = has_random_weights(cell),
                        .quantization = quantization == "none" ? "" : quantization,
-                       .fp8_cache = text_or(cell, "kv_cache_dtype", "").starts_with("fp8"),
+                       .fp8_cache = has_fp8_cache(cell),
                        .max_num_seqs = whole_number(cell, "max_num_seqs", 0),
                        .max_num_batched_tokens = whole_number(cell, "max_num_batched_tokens", 0)};
   if (text_or(cell, "dtype", "") == dtype_name(DType::f32)) engine.dtype = DType::f32;
@@ -54,7 +63,8 @@ EngineOptions engine_of(const DataFields& cell) {
 
 class ResultReader {
  public:
-  ResultReader(std::span<const Candidate> models, const Catalogue& catalogue) : catalogue_(catalogue) {
+  ResultReader(std::span<const Candidate> models, const Catalogue& catalogue, bool deterministic)
+      : catalogue_(catalogue), deterministic_(deterministic) {
     for (const Candidate& model : models) models_.emplace(model.run_name, model);
   }
 
@@ -65,9 +75,10 @@ class ResultReader {
     if (!file.has("cells") && !file.has("results")) fail("{} is not a result file of bench or eval", file.what());
     const std::string device =
         file.has("hardware") ? text_or(DataFields(file.object("hardware"), file.what()), "device", "") : "";
+    const bool is_held_back = file.has("cells") && !deterministic_ && ran_deterministically(file);
     std::map<std::string, int> left_out;
     for (const DataFields& cell : file.entries("cells")) {
-      if (const std::string reason = add_cell(cell, text_or(cell, "device", device)); !reason.empty())
+      if (const std::string reason = add_cell(cell, text_or(cell, "device", device), is_held_back); !reason.empty())
         ++left_out[reason];
     }
     for (const DataFields& result : file.entries("results")) {
@@ -86,7 +97,7 @@ class ResultReader {
   }
 
   // Both return why the entry is of no use, if it is not.
-  std::string add_cell(const DataFields& cell, const std::string& device) {
+  std::string add_cell(const DataFields& cell, const std::string& device, bool is_held_back) {
     if (cell.has("error") || !cell.has("seconds") || whole_number(cell, "failed", 0) > 0) return "had failures";
     if (cell.has("request_rate")) return "waited for requests to arrive";
     if (!cell.has("input_len")) return "ran a data set, whose lengths are not recorded";
@@ -94,6 +105,7 @@ class ResultReader {
     const Card* card = find_card(device, catalogue_.cards);
     if (device.empty()) return "ran on a server, whose device is unknown";
     if (!is_cpu && card == nullptr) return "ran on \"" + printable(device) + "\", which no catalogue describes";
+    if (!is_cpu && is_held_back) return "ran with --deterministic, which can slow a GPU";
     const std::optional<Candidate>& model = model_named(cell.text("model"));
     if (!model) return "ran \"" + printable(cell.text("model")) + "\", which is neither here nor in the catalogue";
 
@@ -123,6 +135,7 @@ class ResultReader {
     measurements.scores.push_back({.model = result.text("model"),
                                    .entry = model ? model->entry : nullptr,
                                    .quantization = text_or(result, "quantization", "none"),
+                                   .fp8_cache = has_fp8_cache(result),
                                    .task = result.text("task"),
                                    .value = result.amount("score"),
                                    .items = whole_number(result, "n", 0),
@@ -131,14 +144,15 @@ class ResultReader {
   }
 
   const Catalogue& catalogue_;
+  bool deterministic_;
   std::map<std::string, std::optional<Candidate>> models_;
 };
 
 }  // namespace
 
 Measurements read_measurements(std::span<const std::filesystem::path> files, std::span<const Candidate> models,
-                               const Catalogue& catalogue) {
-  ResultReader reader(models, catalogue);
+                               const Catalogue& catalogue, bool deterministic) {
+  ResultReader reader(models, catalogue, deterministic);
   for (const std::filesystem::path& path : files) reader.read(path);
   return std::move(reader.measurements);
 }

@@ -27,6 +27,7 @@ struct MeasuredScore {
   std::string model;
   const CatalogueModel* entry = nullptr;
   std::string quantization;
+  bool fp8_cache = false;
   std::string task;
   double value = 0;
   int64_t items = 0;
@@ -38,9 +39,10 @@ struct Measurements {
   std::vector<MeasuredScore> scores;
 };
 
-// `models` are those that the user named. It warns of the cells that it cannot use, and why.
+// `models` are those that the user named. It warns of the cells that it cannot use, and why. `deterministic` is the
+// planned job's.
 Measurements read_measurements(std::span<const std::filesystem::path> files, std::span<const Candidate> models,
-                               const Catalogue& catalogue);
+                               const Catalogue& catalogue, bool deterministic);
 
 // A job of equal requests, as `bench` makes them.
 JobShape uniform_job(int64_t requests, int input_len, int output_len, int shared_prefix_len);

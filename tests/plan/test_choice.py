@@ -137,6 +137,29 @@ def test_own_scores_override_published_ones(plan, tmp_path):
     assert "random weights" in answer["text"]
 
 
+def test_a_score_with_the_same_cache_comes_first(plan, tmp_path):
+    score = {"model": "mistralai/Mistral-7B-Instruct-v0.3", "task": "mmlu", "quantization": "fp8"}
+    results = [
+        score | {"kv_cache_dtype": "bfloat16", "score": 0.65, "n": 500},
+        score | {"kv_cache_dtype": "fp8", "score": 0.55, "n": 100},
+    ]
+    path = write_json(tmp_path / "eval.json", results=results)
+    options = plan(MISTRAL, "--gpu", "h100", "-q", "fp8", "--results", path)["options"]
+    scores = {option["kv_cache_dtype"]: option["scores"]["mmlu"]["score"] for option in options}
+    assert scores == {"auto": 0.65, "fp8": 0.55}
+
+
+def test_a_deterministic_run_on_a_gpu_measures_only_such_jobs(plan, tmp_path):
+    cell = {"model": MISTRAL, "input_len": 128, "output_len": 128, "requests": 1000, "seconds": 9}
+    settings = {"models": [{"deterministic": True}]}
+    path = write_json(tmp_path / "bench.json", cells=[cell], settings=settings, hardware={"device": "h100"})
+    flags = [MISTRAL, "--gpu", "h100", "-q", "none", "--kv-cache-dtype", "auto", "--results", path]
+    flags += ["--input-len", 128, "--output-len", 128, "--num-prompts", 1000]
+    assert plan(*flags, "--deterministic")["options"][0]["basis"] == "measured"
+    answer = plan(*flags)
+    assert answer["options"][0]["basis"] == "predicted" and "ran with --deterministic" in answer["text"]
+
+
 def test_measured_cells_take_precedence_and_calibrate_the_rest(result_of, plan, toy_model):
     flags = [toy_model, "--load-format", "dummy", "--device", "cpu", "-q", "none"]
     # An answer so short that it arrives in one piece would have no time between its tokens.
