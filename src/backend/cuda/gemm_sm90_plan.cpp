@@ -54,7 +54,7 @@ StreamedPlan plan_streamed(const Target& target, const GemmShape& shape) {
 
 std::variant<TiledPlan, StreamedPlan> plan_gemm_sm90(const Target& target, const GemmShape& shape) {
   // Tiles of every width sum along K in the same order; split sums do not.
-  if (target.deterministic || shape.rows > 64) return plan_tiled(target, shape);
+  if (target.deterministic || shape.rows > kMostStreamedRows) return plan_tiled(target, shape);
   return plan_streamed(target, shape);
 }
 

@@ -10,6 +10,7 @@ namespace millrace::cuda {
 
 inline constexpr int kStepBytes = 128;  // Of each operand's row, in one step along K.
 inline constexpr int kTileRows = 128;
+inline constexpr int kMostStreamedRows = 64;
 
 struct GemmShape {
   int rows = 0;       // Tokens.

@@ -213,7 +213,7 @@ void multiply_sm90(Device& device, const StreamedPlan& plan, const Matrix& matri
                                  .op = op};
   const size_t shared_bytes = plan.stages * (plan.stage_bytes() + Ring::kBarrierBytes) + kConsumers * sizeof(float);
   const dim3 blocks(ceil_div(matrix.values.rows, kTileRows) * plan.splits);
-  launch(device, streamed_kernel<128>(op.in.dtype, plan.tokens),
+  launch(device, streamed_kernel<kMostStreamedRows>(op.in.dtype, plan.tokens),
          {blocks, dim3(kThreads), shared_bytes, static_cast<unsigned>(plan.splits)}, params);
 }
 

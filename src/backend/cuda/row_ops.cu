@@ -10,15 +10,17 @@ using NormTile = RowTile<2>;
 using ConvertTile = RowTile<4>;
 
 template <typename Tile>
-LaunchShape block_for_each_row(int rows, int cols) {
-  if (cols % 8 != 0 || Tile::threads(cols) > 1024) {
+LaunchShape block_for_each_row(int rows, int cols, int most_threads = 1024) {
+  if (cols % 8 != 0 || Tile::threads(cols) > most_threads) {
     fail("the GPU kernels cannot take rows of {} values; use --device cpu for this model", cols);
   }
   return {dim3(rows), dim3(Tile::threads(cols))};
 }
 
+__host__ __device__ constexpr int most_norm_threads(bool has_delta) { return has_delta ? 512 : 1024; }
+
 template <bool HasDelta>
-__global__ void __launch_bounds__(HasDelta ? 512 : 1024) add_norm_kernel(AddNorm op) {
+__global__ void __launch_bounds__(most_norm_threads(HasDelta)) add_norm_kernel(AddNorm op) {
   start_next_kernel();
   const int row = static_cast<int>(blockIdx.x);
   const int cols = op.residual.cols;
@@ -110,8 +112,9 @@ __global__ void gate_kernel(Tensor in, Activation activation, Tensor out) {
 
 void add_norm(Device& device, const AddNorm& op) {
   MILLRACE_CHECK(op.residual.dtype == device.dtype() && op.out.dtype != DType::f32);
-  launch(device, op.delta.data != nullptr ? add_norm_kernel<true> : add_norm_kernel<false>,
-         block_for_each_row<NormTile>(op.residual.rows, op.residual.cols), op);
+  const bool has_delta = op.delta.data != nullptr;
+  launch(device, has_delta ? add_norm_kernel<true> : add_norm_kernel<false>,
+         block_for_each_row<NormTile>(op.residual.rows, op.residual.cols, most_norm_threads(has_delta)), op);
 }
 
 void convert_rows(Device& device, Tensor in, Tensor out, int run, int pitch) {

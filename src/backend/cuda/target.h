@@ -5,7 +5,7 @@
 
 namespace millrace::cuda {
 
-// Each family of kernels also runs on the later cards.
+// The first two also run on later cards.
 enum class Kernels {
   sm80,  // mma.sync in 16 bits
   sm89,  // and in FP8
