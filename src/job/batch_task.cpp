@@ -60,7 +60,9 @@ struct BatchLine {
 class BatchTask final : public JobTask {
  public:
   BatchTask(const JobSpec& spec, const Input& input, std::span<const RowNumber> rows)
-      : input_(input), endpoint_(spec.endpoint), options_{.max_tokens = spec.max_tokens, .pooling = spec.pooling} {
+      : input_(input),
+        endpoint_(spec.endpoint),
+        options_{.max_tokens = spec.max_tokens, .pooling = spec.pooling, .tool_format = spec.tool_format} {
     if (!endpoint_) require_batch_file();
     if (!rows.empty()) find_repeated_ids(rows.back() + 1);
   }

@@ -54,8 +54,9 @@ struct JobSpec {
   std::filesystem::path errors;  // Default: for a batch file, `output` with ".errors.jsonl" appended.
   std::string encoding;
 
-  std::optional<TableSpec> table;    // Without it, the input is a batch file.
-  std::optional<Endpoint> endpoint;  // If set, a batch file's lines for any other fail.
+  std::optional<TableSpec> table;         // Without it, the input is a batch file.
+  std::optional<Endpoint> endpoint;       // If set, a batch file's lines for any other fail.
+  std::optional<ToolFormat> tool_format;  // Default: told from the model.
   std::optional<int> max_tokens;
   Pooling pooling = Pooling::last;
   Selection selection;

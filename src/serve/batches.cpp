@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "engine/engine.h"
+#include "job/disk/file.h"
 #include "job/identity.h"
 #include "job/job.h"
 #include "openai/fields.h"
@@ -69,9 +70,11 @@ Json new_batch(const Json& request, const std::string& model) {
 
 }  // namespace
 
-BatchService::BatchService(const std::filesystem::path& folder, FileStore& files, Engine& engine)
+BatchService::BatchService(const std::filesystem::path& folder, FileStore& files, Engine& engine,
+                           std::optional<ToolFormat> tool_format)
     : files_(files),
       engine_(engine),
+      tool_format_(tool_format),
       records_(folder, "batch", kBatchIdPrefix, {"status", "model", "endpoint", "in_progress_at"}) {
   for (const Json* batch : records_.oldest_first()) {
     if (has_ended(*batch)) std::filesystem::remove_all(work_folder((*batch)["id"].get<std::string>()));
@@ -169,10 +172,12 @@ void BatchService::process(const std::string& id) {
                         .input = work / "input.jsonl",
                         .output = work / "output.jsonl",
                         .errors = work / "error.jsonl",
-                        .endpoint = find_endpoint(batch["endpoint"].get<std::string>())});
+                        .endpoint = find_endpoint(batch["endpoint"].get<std::string>()),
+                        .tool_format = tool_format_});
     if (job->progress().rows == 0) fail("the file holds no requests");
   } catch (const Error& error) {
-    if (!batch["in_progress_at"].is_null()) throw;  // It has been read before, so the fault is not the file's.
+    // If it has been read before, the fault is not the file's.
+    if (!batch["in_progress_at"].is_null() || error.code() == kDiskFault) throw;
     job.reset();
     const std::lock_guard lock(mutex_);
     records_.at(id)["errors"] = batch_errors("invalid_file", error.what());

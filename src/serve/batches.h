@@ -11,6 +11,7 @@
 #include <string>
 #include <thread>
 
+#include "openai/tool_call_reader.h"
 #include "serve/files.h"
 #include "serve/records.h"
 
@@ -22,7 +23,8 @@ class Job;
 class BatchService {
  public:
   // Goes on with the batches that an earlier server left unfinished in `folder`.
-  BatchService(const std::filesystem::path& folder, FileStore& files, Engine& engine);
+  BatchService(const std::filesystem::path& folder, FileStore& files, Engine& engine,
+               std::optional<ToolFormat> tool_format);
   ~BatchService() { stop(); }
 
   Json create(const Json& request);
@@ -49,6 +51,7 @@ class BatchService {
 
   FileStore& files_;
   Engine& engine_;
+  std::optional<ToolFormat> tool_format_;
   std::string model_digest_;
 
   std::mutex mutex_;

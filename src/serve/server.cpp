@@ -84,7 +84,7 @@ class Server {
     engine_.emplace(options.engine);
     const ParserOptions parsing{.allow_stream = true, .check_model_name = true, .tool_format = options.tool_format};
     live_.emplace(*engine_, parsing, options.max_queue, text_workers_.emplace(std::clamp(usable_cores() / 2, 2, 8)));
-    if (state_) batches_.emplace(state_->path / "batches", state_->files, *engine_);
+    if (state_) batches_.emplace(state_->path / "batches", state_->files, *engine_, options.tool_format);
     add_model_routes();
     add_batch_routes();
   }

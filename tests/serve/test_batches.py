@@ -132,3 +132,24 @@ def test_a_batch_survives_kills_restarts_and_a_wrong_server(start_server, millra
 def test_more_rows_than_openai_allows(client):
     batch = await_end(client, submit(client, lines(50_001, max_tokens=1)))
     assert len(rows_of(client, batch.output_file_id)) == batch.request_counts.completed == 50_001
+
+
+def test_a_disk_fault_before_the_first_row_pauses_a_batch(start_server, tmp_path):
+    with start_server() as server, server.client() as client:
+        ahead, batch = submit(client, lines(2000, max_tokens=1000)), submit(client, lines(1))
+        (tmp_path / "state" / "batches" / f"{batch.id}.work" / "output.jsonl.journal").mkdir()
+        client.batches.cancel(ahead.id)
+        paused = await_batch(client, batch, lambda now: now.errors)
+        assert (paused.status, paused.errors.data[0].code) == ("validating", "batch_paused")
+
+
+@pytest.mark.parametrize(("flags", "completed"), [([], 0), (["--tool-call-parser=hermes"], 1)])
+def test_the_tool_call_parser_applies_to_batches(start_server, tmp_path, flags, completed):
+    (tmp_path / "template").write_text("{{ tools | tojson }}{% for turn in messages %}{{ turn.content }}{% endfor %}")
+    tools = [{"type": "function", "function": {"name": "clock"}}]
+    body = {"model": "toy", "messages": [{"role": "user", "content": "Hi"}], "tools": tools, "max_tokens": 2}
+    line = {"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", "body": body}
+    with start_server("--chat-template", tmp_path / "template", *flags) as server, server.client() as client:
+        file = client.files.create(file=("requests.jsonl", json.dumps(line).encode()), purpose="batch")
+        batch = client.batches.create(input_file_id=file.id, endpoint=line["url"], completion_window="24h")
+        assert await_end(client, batch).request_counts.completed == completed

@@ -1,6 +1,7 @@
 #include "job/disk/file.h"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -15,6 +16,8 @@ namespace millrace {
 namespace {
 
 constexpr size_t kFileBlockBytes = size_t{1} << 20;
+
+[[noreturn]] void fail_on_disk(const std::string& message) { throw Error(message, ErrorKind::failure, {}, kDiskFault); }
 
 struct stat status_of(const File& file) {
   struct stat status{};
@@ -118,8 +121,9 @@ void File::sync() const {
 
 void File::fail_to(std::string_view action) const {
   const bool is_full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
-  fail("cannot {} {}: {}{}", action, name_, system_error_text(),
-       is_full ? ". Make room on the disk, then run the same command again: finished rows are kept" : "");
+  fail_on_disk(
+      fmt::format("cannot {} {}: {}{}", action, name_, system_error_text(),
+                  is_full ? ". Make room on the disk, then run the same command again: finished rows are kept" : ""));
 }
 
 void sync_folder_of(const std::filesystem::path& path) {
@@ -130,7 +134,7 @@ void sync_folder_of(const std::filesystem::path& path) {
 
 void require_writable_folder_of(const std::filesystem::path& path) {
   if (access(std::filesystem::absolute(path).parent_path().c_str(), W_OK) != 0) {
-    fail("cannot write to the folder of {}: {}", path.string(), system_error_text());
+    fail_on_disk(fmt::format("cannot write to the folder of {}: {}", path.string(), system_error_text()));
   }
 }
 

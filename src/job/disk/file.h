@@ -13,6 +13,9 @@
 
 namespace millrace {
 
+// The Error::code of a failure of the system's calls, as against a fault in what a file holds.
+inline constexpr const char* kDiskFault = "disk_fault";
+
 class File {
  public:
   File(const std::filesystem::path& path, int flags);  // As open(2) takes them.
