@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "base/log.h"
 #include "job/disk/staged_file.h"
 #include "job/identity.h"
 #include "job/journal.h"
@@ -66,12 +67,16 @@ void require_one_whole_job(std::span<const ShardOutput> shards) {
   const ShardOutput& first = shards.front();
   const Json identity = parse_json(first.identity, "a journal");
   for (const ShardOutput& other : shards) {
-    std::vector<std::string> changes = identity_changes(identity, parse_json(other.identity, "a journal"), kMayDiffer);
+    const Json other_identity = parse_json(other.identity, "a journal");
+    std::vector<std::string> changes = identity_changes(identity, other_identity, kMayDiffer);
     if (other.shard.count != first.shard.count) changes.emplace_back("the number of shards");
     if (other.path.extension() != first.path.extension()) changes.emplace_back("the output's format");
     if (!changes.empty()) {
       fail("{} and {} are not shards of one job. What differs: {}.", first.path.string(), other.path.string(),
            fmt::join(changes, "; "));
+    }
+    if (!identity_changes(identity, other_identity, std::span(kMayDiffer).first(1)).empty()) {
+      log_warning("{} and {} ran with different values of --max-tokens", first.path.string(), other.path.string());
     }
   }
   const auto number = [](const ShardOutput& output) { return output.shard.index; };

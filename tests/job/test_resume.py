@@ -186,6 +186,13 @@ def test_joined_shards_equal_the_whole(shop, millrace, kind, flags, codes):
     assert kind == "csv" or same_bytes(shop, "all.jsonl.errors.jsonl", "whole.jsonl.errors.jsonl")
 
 
+def test_join_warns_of_shards_with_different_token_limits(shop, millrace):
+    write_table(shop, 4)
+    for index in range(2):
+        shop.run("in.csv", f"{index}.csv", "--prompt", "{text}", "--max-tokens", 1 + index, "--shard", f"{index}/2")
+    assert "different values of --max-tokens" in millrace("join", "0.csv", "1.csv", "-o", "all.csv", cwd=shop.folder).stderr
+
+
 def test_join_refuses_anything_but_the_whole_job(shop, millrace):
     def refusal(*shards):
         return millrace("join", *shards, "-o", "all.csv", cwd=shop.folder, code=1).stderr
