@@ -48,6 +48,8 @@ def engine_flags(model: str | os.PathLike[str], options: Mapping[str, Any]) -> l
             flags += [flag] if value else [f"--no-{flag[2:]}"] if name in TOGGLES else []
         elif name == "lora_modules" and isinstance(value, Mapping):
             flags += [f"{flag}={json.dumps({'name': key, 'path': os.fspath(path)})}" for key, path in value.items()]
+        elif isinstance(value, list | tuple):
+            flags += [f"{flag}={item}" for item in value]
         elif value is not None:
             flags.append(f"{flag}={to_json(value) if isinstance(value, Mapping) else value}")
     return flags

@@ -22,6 +22,7 @@ from jobs import request_line, user_turn
 from toy_weights import write_nan_checkpoint
 
 from millrace import LLM, EngineError, InputError, SamplingParams, StructuredOutputsParams
+from millrace._engine import engine_flags
 
 ROOT = Path(__file__).parents[2]
 TOY = {"load_format": "dummy", "device": "cpu", "threads": 1, "deterministic": True, "max_num_seqs": 8}
@@ -149,6 +150,11 @@ def test_a_bad_input_raises_or_is_recorded(llm):
     rows = [{"text": "x" * 5000}, {"other": 1}]
     long, missing = llm.classify(rows, ["a", "b"], truncate="text", on_error="record")
     assert long.truncated and long.label and "no value for 'text'" in str(missing.error)
+
+
+def test_a_list_gives_its_flag_once_for_each_item():
+    flags = engine_flags("m", {"served_model_name": ["a", "b"]})
+    assert flags == ["--model=m", "--served-model-name=a", "--served-model-name=b"]
 
 
 def test_a_nan_fails_only_its_own_input(tmp_path):

@@ -55,7 +55,7 @@ void TableQuestion::ask_for_label() {
   for (const std::string& label : spec_.table->labels) {
     labels.push_back(text_->encode_label(label));
     if (const auto [other, is_new] = seen.emplace(labels.back(), label); !is_new) {
-      fail("the labels \"{}\" and \"{}\" are the same to this model's tokenizer", other->second, label);
+      fail_usage("the labels \"{}\" and \"{}\" are the same to this model's tokenizer", other->second, label);
     }
     needed_room_ = wanted_room_ = std::max(needed_room_, static_cast<int>(labels.back().size()));
   }
