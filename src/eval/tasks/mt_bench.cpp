@@ -155,14 +155,21 @@ class MtBench final : public Task {
   }
 
  private:
+  static int question_id(const Json& line) {
+    const Json& id = line.at("question_id");
+    if (!id.is_number_integer() || id != id.get<int>())
+      fail("the question_id {} is not a 32-bit integer", dump_json(id));
+    return id.get<int>();
+  }
+
   void read_conversations(const std::filesystem::path& data, Digester& inputs) {
     std::map<int, Turns> references;
     const std::filesystem::path references_path = find_data(data, {"mt_bench/reference_answer/gpt-4.jsonl"});
     read_json_lines(references_path, inputs, [&](const Json& line) {
-      references[line.at("question_id").get<int>()] = line.at("choices").at(0).at("turns").get<Turns>();
+      references[question_id(line)] = line.at("choices").at(0).at("turns").get<Turns>();
     });
     read_json_lines(find_data(data, {"mt_bench/question.jsonl"}), inputs, [&](const Json& line) {
-      const int id = line.at("question_id").get<int>();
+      const int id = question_id(line);
       categories_.push_back(line.at("category").get<std::string>());
       if (has_references(categories_.back()) && !references.contains(id)) {
         fail("{} has no answer to question {}", references_path.string(), id);
