@@ -1,10 +1,11 @@
 // Times the CUDA back end's ops at Mistral 7B's shapes, on random data. Each argument is one measurement:
 //   "linear FORMAT ROWS..."                        FORMAT is fp8 or a name from weights/random_weight.h
-//   "attention fp8|bf16 SEQUENCES NEW CONTEXT [SHARED]"
+//   "attention fp8|bf16 SEQUENCES NEW CONTEXT [SHARED]"    or attention-gemma or attention-phi, for their heads
 //   "rows ROWS..."                                 norming, quantising and sampling
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdio>
 #include <iterator>
@@ -24,6 +25,16 @@ constexpr int kInner = 14336;
 constexpr int kStacked = 6144;
 constexpr int kMostRows = 16896;
 constexpr int kLayers = 8;  // Enough copies of everything that none stays in L2.
+
+struct Heads {
+  std::string_view op;
+  int queries;
+  int keys;
+  int size;
+  float soft_cap;
+};
+constexpr std::array<Heads, 3> kHeads = {
+    {{"attention", 32, 8, 128, 0}, {"attention-gemma", 16, 8, 256, 50}, {"attention-phi", 32, 32, 96, 0}}};
 
 class Bench {
  public:
@@ -47,8 +58,9 @@ class Bench {
     fmt::println("{}  | 32 layers {:.2f} ms", line, total * 32 / 1000);
   }
 
-  void attention(DType cache_dtype, int sequences, int tokens, int context, int shared) {
-    const AttentionSpec spec = {32, 8, 128, 0.088F, 0, cache_dtype, {0}, {std::vector<float>(64, 0.01F)}};
+  void attention(const Heads& heads, DType cache_dtype, int sequences, int tokens, int context, int shared) {
+    const AttentionSpec spec = {heads.queries,  heads.keys,  heads.size, 0.088F,
+                                heads.soft_cap, cache_dtype, {0},        {std::vector<float>(heads.size / 2, 0.01F)}};
     const std::unique_ptr<Batch> batch = backend_->make_batch(spec, {kMostRows, sequences, std::max(context, 32768)});
     const int each = ceil_div(context, kPageTokens);
     std::vector<int32_t> pages(static_cast<size_t>(sequences) * each);
@@ -68,9 +80,9 @@ class Bench {
       shape = batch->load({lengths, std::vector<Token>(static_cast<size_t>(count) * fresh), tables, {}});
     };
     const auto attend = [&](int layer) {
-      Tensor out = input(cache_dtype, shape.rows, kHidden);
+      Tensor out = input(cache_dtype, shape.rows, heads.queries * heads.size);
       out.data = results_.get();
-      backend_->attention(*batch, {.qkv = input(DType::bf16, shape.rows, kStacked),
+      backend_->attention(*batch, {.qkv = input(DType::bf16, shape.rows, (heads.queries + 2 * heads.keys) * heads.size),
                                    .cache = cache.get() + layer * layer_bytes,
                                    .cache_pages = static_cast<int>(pages.size()),
                                    .out = out});
@@ -85,10 +97,10 @@ class Bench {
     load(0, sequences, tokens, context);
     const double time = microseconds(attend);
     const double keys = context - (tokens - 1) / 2.0;
-    fmt::println("attention {} {} x {} of {} ({} shared): {:.1f} us, {:.0f} GB/s of cache, {:.0f} TF/s",
+    fmt::println("{} {} {} x {} of {} ({} shared): {:.1f} us, {:.0f} GB/s of cache, {:.0f} TF/s", heads.op,
                  dtype_name(cache_dtype), sequences, tokens, context, shared, time,
-                 2048.0 * dtype_size(cache_dtype) * sequences * context / time / 1e3,
-                 4.0 * kHidden * keys * tokens * sequences / time / 1e6);
+                 2.0 * heads.keys * heads.size * dtype_size(cache_dtype) * sequences * context / time / 1e3,
+                 4.0 * heads.queries * heads.size * keys * tokens * sequences / time / 1e6);
   }
 
   void rows(int count) {
@@ -192,8 +204,9 @@ void measure(Bench& bench, const std::string& request) {
   words >> op;
   if (op != "rows") words >> format;
   const std::vector<int> numbers(std::istream_iterator<int>(words), {});
-  if (op == "attention" && numbers.size() >= 3 && numbers[0] * numbers[1] <= kMostRows) {
-    return bench.attention(format == "fp8" ? DType::fp8 : DType::bf16, numbers[0], numbers[1], numbers[2],
+  const auto* heads = std::ranges::find(kHeads, op, &Heads::op);
+  if (heads != kHeads.end() && numbers.size() >= 3 && numbers[0] * numbers[1] <= kMostRows) {
+    return bench.attention(*heads, format == "fp8" ? DType::fp8 : DType::bf16, numbers[0], numbers[1], numbers[2],
                            numbers.size() > 3 ? numbers[3] : 0);
   }
   if ((op != "linear" && op != "rows") || numbers.empty() || std::ranges::max(numbers) > kMostRows) {

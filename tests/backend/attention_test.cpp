@@ -206,7 +206,9 @@ CONFORMANCE_TEST(AttentionLongContexts) {
                    {.head_dim = 128, .group = 4, .cache = DType::fp8, .kv_heads = 1, .fp8_out = true},
                    {.head_dim = 64, .group = 3, .replay = true},
                    {.head_dim = 96, .group = 1, .window = 2047, .long_rope = true},
-                   {.head_dim = 256, .group = 2, .kv_heads = 1, .window = 1000, .soft_cap = 3}});
+                   {.head_dim = 96, .group = 1, .cache = DType::fp8},
+                   {.head_dim = 256, .group = 2, .kv_heads = 1, .window = 1000, .soft_cap = 3},
+                   {.head_dim = 256, .group = 2, .cache = DType::fp8, .kv_heads = 1, .soft_cap = 50}});
 }
 
 CONFORMANCE_TEST(AttentionSharedPrefix) {
@@ -214,7 +216,8 @@ CONFORMANCE_TEST(AttentionSharedPrefix) {
   check_attention(cases, "crowd", large ? crowd_script(1040, 150) : crowd_script(48, 12),
                   {{.head_dim = 128, .group = 4, .kv_heads = 1},
                    {.head_dim = 64, .group = 3, .cache = DType::fp8, .replay = true},
-                   {.head_dim = 96, .group = 1, .window = large ? 600 : 30}});
+                   {.head_dim = 96, .group = 1, .window = large ? 600 : 30},
+                   {.head_dim = 256, .group = 2, .kv_heads = 1, .soft_cap = 3}});
 }
 
 }  // namespace

@@ -31,8 +31,8 @@ AttentionPlanner::AttentionPlanner(const Target& target, const AttentionSpec& sp
       kv_heads_(spec.kv_heads),
       group_size_(spec.heads / spec.kv_heads),
       head_dim_(spec.head_dim),
-      has_hopper_kernel_(target.kernels == Kernels::sm90 && !target.deterministic && spec.soft_cap == 0 &&
-                         (spec.head_dim == 64 || spec.head_dim == 128)) {
+      has_hopper_kernel_(target.kernels == Kernels::sm90 && !target.deterministic &&
+                         (spec.soft_cap == 0 || hopper_takes_soft_cap(spec.head_dim))) {
   if (head_dim_ != 64 && head_dim_ != 96 && head_dim_ != 128 && head_dim_ != 256) {
     fail("the GPU kernels take heads of size 64, 96, 128 or 256, not {}; use --device cpu for this model", head_dim_);
   }

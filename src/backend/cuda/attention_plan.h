@@ -38,6 +38,9 @@ inline constexpr int kDecodeColumns = 8;
 inline constexpr int kHopperColumns = 128;
 constexpr int prefill_columns(int head_dim) { return head_dim > 128 ? 8 : 16; }
 
+// Only Gemma's heads pay for the test.
+constexpr bool hopper_takes_soft_cap(int head_dim) { return head_dim == 256; }
+
 struct AttentionPlan {
   std::vector<CacheSlot> slots;  // [rows]
   std::vector<RowRange> merges;  // [rows]: the row's partial results, if any.

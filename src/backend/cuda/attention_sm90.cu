@@ -1,18 +1,17 @@
-// Prefill and shared-prefix attention on Hopper: persistent blocks on tiles of 128 query heads by 128 keys. One warp
-// fetches queries and pages through TMA. Two warpgroups take 64 rows each and use the tensor cores in turn, and each
-// runs one tile's softmax while the tile before is still being multiplied by its values.
+// Prefill and shared-prefix attention on Hopper: persistent blocks on tiles of 128 query heads by up to 128 keys. One
+// warp fetches queries and pages through TMA. Two warpgroups take 64 rows each and use the tensor cores in turn, and
+// each runs one tile's softmax while the tile before is still being multiplied by its values.
 #include "backend/cuda/attention_kernels.h"
 #include "backend/cuda/hopper.cuh"
 #include "backend/cuda/launch.cuh"
 #include "backend/cuda/tensor_map.h"
 #include "backend/cuda/wgmma.cuh"
+#include "base/arithmetic.h"
 
 namespace millrace::cuda {
 namespace {
 
 constexpr int kConsumerWarps = 8;
-constexpr int kTilePages = 8;
-constexpr int kTileKeys = kTilePages * kPageTokens;
 
 struct HopperParams {
   CUtensorMap queries;  // qkv as [rows * all heads, head_dim], in boxes of one group's heads.
@@ -21,18 +20,31 @@ struct HopperParams {
   DeviceList<WorkItem> items;
 };
 
-// A panel is 64 dimensions, one swizzled row. Queries lie as [panels, 128, 64], and keys and values as
-// [groups of 8 rows, panels, 8, 64]. Each has two buffers.
+// A panel is 64 dimensions, one swizzled row. A head of 96 has two that overlap, from 0 and from 32. Queries lie as
+// [panels, 128, 64], and keys and values as [groups of 8 rows, panels, 8, 64], with two buffers each. A head of 256
+// leaves room for only one buffer of queries, and for half of the results at a time.
 template <int HeadDim>
 struct HopperLayout {
-  static constexpr int kPanels = HeadDim / 64;
-  static constexpr int kTileBytes = 128 * HeadDim * 2;
+  static constexpr int kPanels = ceil_div(HeadDim, 64);
+  static constexpr int kOverlap = 64 * kPanels - HeadDim;
+  static constexpr int kTilePages = HeadDim > 128 ? 4 : 8;
+  static constexpr int kQueryStages = HeadDim > 128 ? 1 : 2;
+  static constexpr int kResultDim = std::min(HeadDim, 128);
+
+  static constexpr int kRowBytes = kPanels * 128;
+  static constexpr int kQueryBytes = kHopperColumns * kRowBytes;
+  static constexpr int kTileBytes = kTilePages * kPageTokens * kRowBytes;
+  static constexpr int kWarpResultBytes = 16 * ceil_div(kResultDim, 64) * 128;
+
   static constexpr int kQueries = 0;
-  static constexpr int kKeys = 2 * kTileBytes;
-  static constexpr int kValues = 4 * kTileBytes;
-  static constexpr int kResults = 6 * kTileBytes;
-  static constexpr int kBarriers = 7 * kTileBytes;
+  static constexpr int kKeys = kQueryStages * kQueryBytes;
+  static constexpr int kValues = kKeys + 2 * kTileBytes;
+  static constexpr int kResults = kValues + 2 * kTileBytes;
+  static constexpr int kBarriers = kResults + kConsumerWarps * kWarpResultBytes;
   static constexpr int kBytes = kBarriers + 6 * Ring::kBarrierBytes;
+
+  // Where the head's `step`th run of 16 dimensions lies among the panels' runs.
+  static constexpr int place_of(int step) { return step < 4 ? step : step + kOverlap / 16; }
 };
 
 #if MILLRACE_HOPPER
@@ -40,8 +52,8 @@ struct HopperLayout {
 struct Rings {
   Ring queries, keys, values;
 
-  __device__ explicit Rings(uint32_t barriers)
-      : queries(barriers, 2),
+  __device__ Rings(uint32_t barriers, int query_stages)
+      : queries(barriers, query_stages),
         keys(barriers + 2 * Ring::kBarrierBytes, 2),
         values(barriers + 4 * Ring::kBarrierBytes, 2) {}
 };
@@ -60,6 +72,7 @@ __device__ __forceinline__ void for_each_task(const HopperParams& params, Body b
 template <int HeadDim>
 __device__ void produce(const HopperParams& params, uint32_t shared, Rings rings) {
   using Layout = HopperLayout<HeadDim>;
+  constexpr int kTilePages = Layout::kTilePages;
   const AttentionParams& attention = params.attention;
   const int lane = static_cast<int>(threadIdx.x % 32);
   const int group = attention.group_size();
@@ -81,12 +94,12 @@ __device__ void produce(const HopperParams& params, uint32_t shared, Rings rings
       return attention.pages[item.table + min(first + lane % kTilePages, item.end_page - 1)];
     };
     int page = page_at(item.first_page);
-    acquire(rings.queries, item.queries * group * HeadDim * 2);
+    acquire(rings.queries, item.queries * group * Layout::kRowBytes);
     for (int i = lane; i < item.queries; i += 32) {
       const int row = attention.queries[item.first_query + i].row * (attention.qkv.cols / HeadDim) + kv_head * group;
-      const uint32_t to = shared + Layout::kQueries + rings.queries.stage() * Layout::kTileBytes + i * group * 128;
+      const uint32_t to = shared + Layout::kQueries + rings.queries.stage() * Layout::kQueryBytes + i * group * 128;
       for (int panel = 0; panel < Layout::kPanels; ++panel) {
-        tma_load(to + panel * 128 * 128, params.queries, 64 * panel, row, rings.queries.full());
+        tma_load(to + panel * 128 * 128, params.queries, (64 - Layout::kOverlap) * panel, row, rings.queries.full());
       }
     }
     rings.queries.advance();
@@ -108,6 +121,9 @@ __device__ void produce(const HopperParams& params, uint32_t shared, Rings rings
 template <typename T, int HeadDim>
 class TileAttention {
   using Layout = HopperLayout<HeadDim>;
+  static constexpr int kTilePages = Layout::kTilePages;
+  static constexpr int kTileKeys = kTilePages * kPageTokens;
+  static constexpr int kSums = Layout::kPanels * 32;
 
  public:
   __device__ TileAttention(const HopperParams& params, const WorkItem& item, int kv_head, uint32_t shared, int warp,
@@ -144,7 +160,7 @@ class TileAttention {
       softmax(key);
       finish_sums();
 #pragma unroll
-      for (int i = 0; i < HeadDim / 2; ++i) sums_[i] *= shrink_[i / 2 % 2];
+      for (int i = 0; i < kSums; ++i) sums_[i] *= shrink_[i / 2 % 2];
       round_weights();
     }
     release(rings_.queries);
@@ -168,13 +184,13 @@ class TileAttention {
 
   __device__ __forceinline__ void start_scores() {
     const uint64_t queries = operand_descriptor(shared_ + Layout::kQueries +
-                                                rings_.queries.stage() * Layout::kTileBytes + warp_ / 4 * 64 * 128);
+                                                rings_.queries.stage() * Layout::kQueryBytes + warp_ / 4 * 64 * 128);
     const uint64_t keys =
         operand_descriptor(shared_ + Layout::kKeys + rings_.keys.stage() * Layout::kTileBytes, Layout::kPanels * 1024);
     wgmma_begin();
 #pragma unroll
     for (int step = 0; step < HeadDim / 16; ++step) {
-      const int panel = step / 4, within = step % 4 * 2;
+      const int panel = Layout::place_of(step) / 4, within = Layout::place_of(step) % 4 * 2;
       wgmma<T>(scores_, queries + panel * 1024 + within, keys + panel * 64 + within, step > 0);
     }
     wgmma_commit();
@@ -201,6 +217,13 @@ class TileAttention {
   // Turns scores into weights, in base 2, and leaves in `shrink_` what the earlier sums must be multiplied by.
   __device__ __forceinline__ void softmax(int key) {
     pin_registers(scores_);
+    float scale = params_.scale * kLog2E;
+    if (hopper_takes_soft_cap(HeadDim) && params_.soft_cap != 0) {
+      const float inner_scale = __fdividef(params_.scale, params_.soft_cap);
+#pragma unroll
+      for (float& score : scores_) score = fast_tanh(score * inner_scale);
+      scale = params_.soft_cap * kLog2E;
+    }
     if (key + kTileKeys - 1 > min(last_key_[0], last_key_[1]) || key < max(first_key_[0], first_key_[1])) {
       const int own = key + 2 * (lane() % 4);
 #pragma unroll
@@ -209,7 +232,6 @@ class TileAttention {
         if (offset > last_key_[r] - own || offset < first_key_[r] - own) scores_[i] = -INFINITY;
       }
     }
-    const float scale = params_.scale * kLog2E;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       float even = scores_[2 * r], odd = scores_[2 * r + 1];
@@ -237,7 +259,6 @@ class TileAttention {
     for (int i = 0; i < kTileKeys / 4; ++i) weights_[i / 4][i % 4] = pack2<T>(scores_[2 * i], scores_[2 * i + 1]);
   }
 
-  // Through shared memory, so that whole rows go out in 16-byte words.
   __device__ __forceinline__ void store() {
     const int group = params_.group_size();
     const int rows = item_.queries * group - 16 * warp_;
@@ -256,28 +277,36 @@ class TileAttention {
             largest_[r] + log2f(total);
       }
     }
-    const uint32_t buffer = shared_ + Layout::kResults + warp_ * Layout::kPanels * 2048;
+#pragma unroll
+    for (int first = 0; first < HeadDim; first += Layout::kResultDim) store_dimensions(first, factor, own_result, rows);
+  }
+
+  // Through shared memory, so that rows go out in 16-byte words. Lane i holds the address of row i % 16's result.
+  __device__ __forceinline__ void store_dimensions(int first, const float (&factor)[2], uintptr_t own_result,
+                                                   int rows) {
+    const uint32_t buffer = shared_ + Layout::kResults + warp_ * Layout::kWarpResultBytes;
     __syncwarp();
 #pragma unroll
-    for (int step = 0; step < HeadDim / 16; ++step) {
+    for (int step = 0; step < Layout::kResultDim / 16; ++step) {
+      const int at = 8 * Layout::place_of(first / 16 + step);
       uint32_t pairs[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        pairs[i] = pack2<T>(sums_[8 * step + 2 * i] * factor[i % 2], sums_[8 * step + 2 * i + 1] * factor[i % 2]);
+        pairs[i] = pack2<T>(sums_[at + 2 * i] * factor[i % 2], sums_[at + 2 * i + 1] * factor[i % 2]);
       }
       store_fragment(buffer + step / 4 * 2048, step % 4 * 2, pairs);
     }
     __syncwarp();
-    constexpr int kChunks = HeadDim / 8;
+    constexpr int kChunks = Layout::kResultDim / 8;
 #pragma unroll
     for (int i = 0; i < kChunks / 2; ++i) {
-      const int row = (32 * i + lane()) / kChunks, chunk = lane() % kChunks;
+      const int row = (32 * i + lane()) / kChunks, chunk = (32 * i + lane()) % kChunks;
       uint4 words;
       asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
                    : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
                    : "r"(swizzled(buffer + chunk / 8 * 2048, row, chunk % 8)));
       auto* result = reinterpret_cast<uint4*>(__shfl_sync(kAllLanes, own_result, row));
-      if (row < rows) __stwb(result + chunk, words);
+      if (row < rows) __stwb(result + first / 8 + chunk, words);
     }
   }
 
@@ -294,7 +323,7 @@ class TileAttention {
   float shrink_[2];
   float scores_[kTileKeys / 2];
   uint32_t weights_[kTilePages][4];
-  float sums_[HeadDim / 2];
+  float sums_[kSums];
 };
 
 #endif
@@ -304,7 +333,7 @@ __global__ void __launch_bounds__(384, 1) attention_sm90_kernel(const __grid_con
 #if MILLRACE_HOPPER
   extern __shared__ __align__(1024) std::byte memory[];
   const uint32_t shared = shared_address(memory);
-  Rings rings(shared + HopperLayout<HeadDim>::kBarriers);
+  Rings rings(shared + HopperLayout<HeadDim>::kBarriers, HopperLayout<HeadDim>::kQueryStages);
   if (threadIdx.x == 0) {
     rings.queries.init(kConsumerWarps);
     rings.keys.init(kConsumerWarps);
@@ -331,17 +360,18 @@ __global__ void __launch_bounds__(384, 1) attention_sm90_kernel(const __grid_con
 
 template <int HeadDim>
 void launch_attention_sm90(Device& device, const AttentionParams& attention, DeviceList<WorkItem> items) {
+  using Layout = HopperLayout<HeadDim>;
   const Tensor& qkv = attention.qkv;
   const MapDimension page_dimensions[] = {
       {8, 2 * HeadDim, 8},
-      {HeadDim / 64, 128, HeadDim / 64},
+      {Layout::kPanels, 2 * (64 - Layout::kOverlap), Layout::kPanels},
       {uint64_t{4} * attention.cache_pages * attention.layout.kv_heads, 16 * HeadDim, 2}};
   const HopperParams params = {
       matrix_map({qkv.data, qkv.dtype, qkv.rows * (qkv.cols / HeadDim), HeadDim}, attention.group_size()),
       tensor_map(attention.cache, qkv.dtype, 64, page_dimensions), attention, items};
   const dim3 blocks(std::min(items.size * attention.layout.kv_heads, device.target().sm_count));
   with_half_type(qkv.dtype, [&]<typename T>(T) {
-    launch(device, attention_sm90_kernel<T, HeadDim>, {blocks, dim3(384), HopperLayout<HeadDim>::kBytes}, params);
+    launch(device, attention_sm90_kernel<T, HeadDim>, {blocks, dim3(384), Layout::kBytes}, params);
   });
 }
 
@@ -349,7 +379,16 @@ void launch_attention_sm90(Device& device, const AttentionParams& attention, Dev
 
 void attend_sm90(Device& device, const AttentionParams& params, DeviceList<WorkItem> items) {
   if (items.size == 0) return;
-  (params.layout.head_dim == 128 ? launch_attention_sm90<128> : launch_attention_sm90<64>)(device, params, items);
+  switch (params.layout.head_dim) {
+    case 64:
+      return launch_attention_sm90<64>(device, params, items);
+    case 96:
+      return launch_attention_sm90<96>(device, params, items);
+    case 128:
+      return launch_attention_sm90<128>(device, params, items);
+    default:
+      return launch_attention_sm90<256>(device, params, items);
+  }
 }
 
 }  // namespace millrace::cuda
