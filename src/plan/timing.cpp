@@ -108,7 +108,8 @@ void Effort::add_attention(const JobShape& job, const Deployment& deployment, co
     const double prompt_keys = keys_seen(job.input_len, window);
     computed += job.attention_spread *
                 (prompt_keys - keys_seen(job.cached_len, window) + kWastedKeys * (job.input_len - job.cached_len));
-    const bool shares = deployment.has_hopper_attention && window == 0 && job.cached_len >= kFewestSharedKeys;
+    const bool sees_prefix = window == 0 || job.input_len + decodes <= window;
+    const bool shares = deployment.has_hopper_attention && sees_prefix && job.cached_len >= kFewestSharedKeys;
     const double shared = shares ? decodes * job.cached_len : 0;
     computed += shared;
     read += keys_seen(job.input_len + decodes, window) - prompt_keys - shared;

@@ -14,6 +14,7 @@ constexpr int kMostSplits = 64;  // One block merges a row's parts.
 // With less than this, Hopper's tiles of 128 queries by 128 keys are mostly empty, or not worth widening pages for.
 constexpr int kFewestHopperColumns = 32;
 constexpr int kFewestHopperKeys = 96;
+constexpr int kFewestWidenedKeysForOneHead = 256;
 constexpr int kFewestSharedPages = 16;
 constexpr int kFewestSharingRows = 8;
 
@@ -119,8 +120,10 @@ int AttentionPlanner::table_for_hopper(int table, int first_page, int end_page) 
 }
 
 void AttentionPlanner::add_prefill(const Span& span) {
+  const int fewest_keys =
+      most_widened_pages_ > 0 && group_size_ == 1 ? kFewestWidenedKeysForOneHead : kFewestHopperKeys;
   const bool wants_hopper =
-      has_hopper_kernel_ && span.tokens * group_size_ >= kFewestHopperColumns && span.context >= kFewestHopperKeys;
+      has_hopper_kernel_ && span.tokens * group_size_ >= kFewestHopperColumns && span.context >= fewest_keys;
   const int hopper_table = wants_hopper ? table_for_hopper(span.table, span.first_page, pages_for(span.context)) : -1;
   const bool on_hopper = hopper_table >= 0;
   const int most_queries = (on_hopper ? kHopperColumns : prefill_columns(head_dim_)) / group_size_;
