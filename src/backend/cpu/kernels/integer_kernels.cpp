@@ -235,10 +235,10 @@ HWY_NOINLINE void unpack_slabs(const std::byte* slab, int cols, uint32_t* out) {
   }
 }
 
-// Zen 4 follows one token's stream of weights by itself, and is slowed by being told what comes next.
+// Zen 4 follows one token's stream of weights by itself, and is slowed by being told what comes next. Zen 5 gains.
 bool wants_lookahead([[maybe_unused]] int tokens) {
 #if HWY_TARGET == HWY_AVX3_DL
-  return tokens > 1 || !__builtin_cpu_is("amd");
+  return tokens > 1 || !__builtin_cpu_is("amdfam19h");
 #else
   return true;
 #endif
