@@ -9,7 +9,7 @@ namespace {
 
 struct WorkEfficiency {
   std::string_view name;
-  double h100;  // From benchmarks/plan_accuracy.py --fit.
+  double h100;  // From benchmarks/plan_accuracy.py --fit. `attend` is of the kernel that --deterministic takes.
   // Assumed for the kernels that cards other than Hopper run. Forced on an H100, whose tensor cores they cannot feed,
   // they multiply at about the worst of these.
   double worst;
@@ -21,22 +21,22 @@ struct WorkEfficiency {
 // clang-format off
 constexpr std::array<WorkEfficiency, kWorkKinds> kEfficiencies = {{
     // name              h100   worst usual best  cpu
-    {"read_dense",       0.899, 0.70, 0.88, 0.96, 1.0},
-    {"read_fp8",         0.915, 0.70, 0.88, 0.96, 0.6},
-    {"read_integer",     0.699, 0.65, 0.85, 0.95, 0.9},
-    {"read_k_quant",     0.641, 0.65, 0.85, 0.95, 0.9},
-    {"multiply_dense",   0.661, 0.33, 0.62, 0.90, 0.7},
-    {"multiply_fp8",     0.653, 0.22, 0.55, 0.85, 0.7},
+    {"read_dense",       0.869, 0.70, 0.88, 0.96, 1.0},
+    {"read_fp8",         0.881, 0.70, 0.88, 0.96, 0.6},
+    {"read_integer",     0.671, 0.65, 0.85, 0.95, 0.9},
+    {"read_k_quant",     0.623, 0.65, 0.85, 0.95, 0.9},
+    {"multiply_dense",   0.659, 0.33, 0.62, 0.90, 0.7},
+    {"multiply_fp8",     0.650, 0.22, 0.55, 0.85, 0.7},
     {"multiply_integer", 0.194, 0.30, 0.60, 0.90, 1.8},
-    {"multiply_k_quant", 0.174, 0.30, 0.60, 0.90, 1.8},
-    {"expand_panels",    0.786, 0.50, 0.75, 0.95, 4.0},
-    {"row_ops",          0.842, 0.55, 0.85, 1.00, 0.5},
-    {"logits",           0.676, 0.50, 0.75, 0.95, 0.2},
+    {"multiply_k_quant", 0.171, 0.30, 0.60, 0.90, 1.8},
+    {"expand_panels",    0.785, 0.50, 0.75, 0.95, 4.0},
+    {"row_ops",          0.744, 0.55, 0.85, 1.00, 0.5},
+    {"logits",           0.666, 0.50, 0.75, 0.95, 0.2},
     {"read_cache",       0.841, 0.60, 0.82, 0.95, 0.6},
-    {"read_fp8_cache",   0.824, 0.55, 0.78, 0.95, 0.3},
-    {"attend_hopper",    0.545, 0.15, 0.35, 0.65, 0.5},
+    {"read_fp8_cache",   0.816, 0.55, 0.78, 0.95, 0.3},
+    {"attend_hopper",    0.565, 0.15, 0.35, 0.65, 0.5},
     {"attend",           0.122, 0.12, 0.30, 0.60, 0.5},
-    {"launch",           0.397, 0.16, 0.27, 0.50, 0.5},
+    {"launch",           0.420, 0.16, 0.27, 0.50, 0.1},
 }};
 // clang-format on
 

@@ -31,10 +31,11 @@ double keys_seen(double length, int window) {
 }
 
 // Activations that a layer's norms, cache write and quantisation read and write for each row.
-double row_op_values(const ModelSpec& spec, MatrixKind kind) {
+double row_op_values(const ModelSpec& spec, MatrixKind kind, bool is_gpu) {
   const double norms = (spec.traits.post_norms ? 8.0 : 4.0) * spec.hidden_size;
   const double quantized = kind == MatrixKind::fp8 ? 1.5 * (spec.intermediate_size + spec.query_size()) : 0;
-  return norms + 2.0 * spec.qkv_size() + 2.0 * spec.query_size() + quantized;
+  const double gated = is_gpu ? 0 : 3.0 * spec.intermediate_size;  // A GPU does this within its multiplies.
+  return norms + 2.0 * spec.qkv_size() + 2.0 * spec.query_size() + quantized + gated;
 }
 
 }  // namespace
@@ -65,7 +66,7 @@ void Effort::add_steps(const StepRun& run, const Deployment& deployment, const H
   add_multiply(run.steps * std::min(run.output_rows, 1.0), std::max(run.output_rows, 1.0), weights.head, hardware);
 
   const double value_bytes = hardware.is_gpu ? sizeof(uint16_t) : sizeof(float);
-  const double row_bytes = value_bytes * spec.layers * row_op_values(spec, weights.layers.kind);
+  const double row_bytes = value_bytes * spec.layers * row_op_values(spec, weights.layers.kind, hardware.is_gpu);
   add(Work::row_ops, run.steps * run.rows * row_bytes / hardware.card.bytes_per_s);
   add(Work::logits, run.steps * run.output_rows * sizeof(float) * spec.vocab_size / hardware.card.bytes_per_s);
   add(Work::launch, run.steps * spec.layers * kLayerLaunchSeconds);
