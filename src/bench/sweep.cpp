@@ -10,6 +10,7 @@
 #include "base/arithmetic.h"
 #include "base/json.h"
 #include "base/json_optional.h"
+#include "base/log.h"
 #include "bench/driver.h"
 #include "bench/prompts.h"
 #include "bench/result_file.h"
@@ -66,6 +67,7 @@ Json sweep_settings(const Sweep& sweep) {
                     {{"ttft", value_or_null(sweep.limits.ttft)},
                      {"tpot", value_or_null(sweep.limits.tpot)},
                      {"e2e", value_or_null(sweep.limits.e2e)}}}};
+  if (!sweep.prompt_format.empty()) settings["prompt_format"] = sweep.prompt_format;
   for (const Stage& stage : sweep.stages) {
     const EngineOptions& options = stage.engine;
     settings["models"].push_back(sweep.url.empty() ? engine_settings(options) : Json{{"model", options.model}});
@@ -112,6 +114,14 @@ Load timed_warmup(Load load, double seconds) {
   load.num_prompts = 0;
   load.duration = seconds;
   return load;
+}
+
+// A server may accept ignore_eos and not honour it.
+void warn_of_short_answers(const Json& cell, const Load& load) {
+  const int64_t asked = (cell["requests"].get<int64_t>() - cell["failed"].get<int64_t>()) * load.output_len;
+  if (const auto got = cell["output_tokens"].get<int64_t>(); got < asked) {
+    log_warning("the answers hold {} of the {} tokens that were asked for", got, asked);
+  }
 }
 
 class SweepRunner {
@@ -166,6 +176,7 @@ class SweepRunner {
     Json limits = physical_limits(info.roofline, cell);
     cell["limits"] = std::move(limits);
     if (!obstacle.empty()) cell["error"] = obstacle;
+    if (obstacle.empty()) warn_of_short_answers(cell, load);
     return cell;
   }
 

@@ -26,6 +26,7 @@ struct Sweep {
   std::string suite;  // The name of the one that made the stages, if any.
   std::function<std::unique_ptr<Target>(const EngineOptions&)> open;
   std::string url;                       // Recorded; empty in process.
+  std::string prompt_format;             // Likewise; empty unless it was chosen.
   std::filesystem::path dataset;         // Empty: random prompts.
   std::optional<double> warmup_seconds;  // Default: a few short requests.
   uint64_t seed = 0;                     // Of the prompts and their arrival times.

@@ -132,6 +132,7 @@ class BenchCommand : public Command {
     // A server's prefix cache outlives this process, so a second run must not send the first one's prompts.
     if (!flags_->given("--seed")) sweep_.seed = std::random_device()();
     sweep_.url = server_.url;
+    if (server_.prompt_format != "auto") sweep_.prompt_format = server_.prompt_format;
     sweep_.open = [this](const EngineOptions& options) { return make_url_target(server_, options.model); };
   }
 

@@ -62,7 +62,7 @@ class MockServer:
         if not broken:
             send(choices=[{"delta": {}, "finish_reason": "length"}])
             words = len(body["messages"][0]["content"].split())
-            send(choices=[], usage={"prompt_tokens": words, "completion_tokens": body["max_tokens"]})
+            send(choices=[], usage={"prompt_tokens": words, "completion_tokens": body["max_tokens"] // 2 * 2})
             writer.write(b"data: [DONE]\n\n")
 
 
@@ -82,6 +82,14 @@ def test_a_server_with_nothing_but_openais_chat_route(millrace, tmp_path):
     assert (cell["model"], cell["requests"], cell["failed"], cell["error"]) == ("mock", 10, 2, "the stream broke off")
     assert (cell["prompt_tokens"], cell["output_tokens"], cell["itl_ms"]["samples"]) == (8 * 20, 8 * 8, 8 * 3)
     assert [cell[field] for field in ["cached_tokens", "peak_memory_bytes", "load_seconds"]] == [None] * 3
+
+
+def test_short_answers_are_pointed_out_and_a_resume_keeps_its_prompt_format(millrace, tmp_path):
+    with MockServer() as server:
+        command = ["bench", "--url", server.url, "--warmup=0", "--workload=20/5x2", "--json", tmp_path / "result.json"]
+        direct = os.environ | {"no_proxy": "127.0.0.1"}
+        assert "8 of the 10 tokens" in millrace(*command, "--prompt-format=chat", env=direct).stderr
+        assert "--resume" in millrace(*command, "--resume", code=1, env=direct).stderr
 
 
 @pytest.mark.slow
