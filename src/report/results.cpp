@@ -185,8 +185,10 @@ std::string test_name(const Entry& entry, const Entry& settings, const std::stri
   if (entry.has("judge")) name += ", judged by " + entry.text("judge");
   if (task == "perplexity") return name + chosen_windows(entry, settings);
   if (!entry.has("n")) return name;
-  const bool is_subset = entry.amount("n") < entry.amount("total");
-  return fmt::format("{}, {}{} items", name, format_figure(entry.amount("n")),
+  // An answer whose grade could not be read was still part of the test.
+  const double items = entry.amount("n") + entry.part("counts").amount("unparsed");
+  const bool is_subset = items < entry.amount("total");
+  return fmt::format("{}, {}{} items", name, format_figure(items),
                      is_subset ? " of " + format_figure(entry.amount("total")) : "");
 }
 

@@ -75,6 +75,12 @@ def test_scores_of_unlike_tests_and_tokenizers_are_not_ranked(report_on):
     assert "**Best at perplexity:** a, FP16" in report_on(results=formats)["Verdict"]
 
 
+def test_an_unread_grade_does_not_make_another_test(report_on):
+    scores = [score("a", "none", 7, task="mt_bench", n=159, total=160, counts={"unparsed": 1})]
+    scores += [score("b", "none", 6, task="mt_bench", n=160, total=160)]
+    assert report_on(results=scores)["Verdict"].count("Best at mt_bench") == 1
+
+
 def test_perplexities_of_unlike_parts_of_a_text_are_not_ranked(report, tmp_path):
     def results(quantization, limit, n):
         scores = [score("a", quantization, 9, task="perplexity", n=n, total=900)]
