@@ -190,10 +190,8 @@ def test_join_warns_of_shards_with_different_token_limits(shop, millrace):
     write_table(shop, 4)
     for index in range(2):
         shop.run("in.csv", f"{index}.csv", "--prompt", "{text}", "--max-tokens", 1 + index, "--shard", f"{index}/2")
-    assert (
-        "different values of --max-tokens"
-        in millrace("join", "0.csv", "1.csv", "-o", "all.csv", cwd=shop.folder).stderr
-    )
+    log = millrace("join", "0.csv", "1.csv", "-o", "all.csv", cwd=shop.folder).stderr
+    assert "different values of --max-tokens" in log
 
 
 def test_join_refuses_anything_but_the_whole_job(shop, millrace):
