@@ -56,6 +56,18 @@ struct HeadPart {
   }
 };
 
+// A lane's share of a cached value. Quantising zeros would not do: where a word's two halves are provably equal,
+// CUDA 12.9's assembler takes the upper one from a register that was never written.
+__device__ void clear_value(const PageLayout& layout, std::byte* page, int head, int token, int offset) {
+  auto* words = reinterpret_cast<uint4*>(page + layout.row(head, true, token));
+  if (layout.dtype != DType::fp8) {
+    words[offset / 4] = words[offset / 4 + 1] = uint4{};
+    return;
+  }
+  words[offset / 8] = uint4{};
+  if (offset == 0) *reinterpret_cast<uint16_t*>(page + layout.scale(head, true, token)) = 0;
+}
+
 // The grid is [rows, heads' lanes / block]. Each head takes `lanes` lanes, a power of two, of which some may idle.
 __global__ void __launch_bounds__(128)
     write_cache_kernel(AttentionParams params, Attention op, const float* turns, const CacheSlot* slots, int lanes) {
@@ -103,9 +115,8 @@ __global__ void __launch_bounds__(128)
   const int cached_head = is_value ? kv_head - layout.kv_heads : kv_head;
   part.store_cached(layout, page, cached_head, is_value, slot.token, offset, scale);
   if (is_value && slot.clears_rest != 0) {
-    for (int token = slot.token + 1; token < kPageTokens; ++token) {
-      HeadPart{}.store_cached(layout, page, cached_head, true, token, offset, 0.0F);
-    }
+    for (int token = slot.token + 1; token < kPageTokens; ++token)
+      clear_value(layout, page, cached_head, token, offset);
   }
 }
 
