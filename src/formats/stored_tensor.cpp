@@ -40,7 +40,8 @@ void StoredTensor::expect(std::string_view wanted_type, const Shape& wanted_shap
 }
 
 Bytes StoredTensor::aligned(size_t alignment) const {
-  if (data.empty() || reinterpret_cast<uintptr_t>(data.data()) % alignment == 0) return data;
+  if (data.empty()) return {};
+  if (reinterpret_cast<uintptr_t>(data.data()) % alignment == 0) return data;
   const Array<std::byte> copy(1, data.size());
   std::memcpy(copy.all().data(), data.data(), data.size());
   return copy.bytes();

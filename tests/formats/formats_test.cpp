@@ -158,6 +158,12 @@ TEST(Gptq, GptqModelsThreeBitZerosAreReadOrRefused) {
   EXPECT_TRUE(fails_with([&] { read({1, 2, 3}); }, "asymmetric 3-bit zeros"));
 }
 
+TEST(StoredTensor, AnEmptyOneIsAlignedWhereverItLies) {
+  StoredTensor tensor;
+  tensor.data = Bytes(std::vector<uint32_t>(1)).slice(1, 0);
+  EXPECT_TRUE(tensor.aligned(4).as<uint32_t>().empty());
+}
+
 TEST(Gptq, ActOrderFollowsTheGroupIndex) {
   const std::vector<float> row = row_of(act_order_sample().read(), 3);
   for (int col = 0; col < kCols; ++col) EXPECT_EQ(row[col], col % 2 == 0 ? 1.5F : 192.0F);
