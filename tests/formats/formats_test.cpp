@@ -10,6 +10,7 @@
 #include "base/arithmetic.h"
 #include "base/json.h"
 #include "formats/checkpoint.h"
+#include "formats/stored_tensor.h"
 #include "support/support.h"
 
 namespace millrace {
