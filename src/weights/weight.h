@@ -23,7 +23,7 @@ struct Dense {
 struct Fp8 {
   int block_rows = 1;
   int block_cols = 0;
-  Bytes codes;   // E4M3 [rows, cols]
+  Bytes codes;   // E4M3 [rows, cols], never a NaN
   Bytes scales;  // float [ceil(rows / block_rows), ceil(cols / block_cols)]
 };
 

@@ -183,6 +183,10 @@ TEST(Folder, InconsistenciesNameTheFileAndTensor) {
   check(plain_sample(), "m.qweight", awq_sample().entries["m.qweight"], "is quantised in a way");
   check(fp8_sample(), "m.weight_scale_inv", {"F32", {1, 3}, repeated(3, 1.0F)}, "has the shape");
   check(fp8_sample(), "m.weight_scale_inv", {"F32", {}, repeated(1, NAN)}, "holds a value that is not finite");
+  for (const char nan : {'\x7F', '\xFF'}) {
+    check(fp8_sample(), "m.weight", {"F8_E4M3", {kRows, kCols}, repeated(kRows * kCols - 1, '\x7E') + nan},
+          "holds a NaN in row 31");
+  }
   check(awq_sample(), "m.scales", {"F32", {2, kRows}, repeated(2 * kRows, 1e9F)}, "holds a scale");
   check(act_order_sample(), "m.g_idx", {}, "is missing");
   check(act_order_sample(), "m.g_idx", {"I32", {kCols}, repeated(kCols, 2)}, "names group 2");

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <limits>
 #include <numeric>
 
 #include "base/arithmetic.h"
@@ -52,12 +51,8 @@ void pack_fp8(const Fp8& layout, int cols, const PanelRows& rows, std::byte* out
   auto* scales = reinterpret_cast<float*>(out);
   for (int lane = 0; lane < rows.count; ++lane) {
     const size_t row = rows.first + lane;
-    // The kernels would read a NaN code as 480, so its row's scales carry the NaN instead.
-    const std::byte* codes = layout.codes.data() + row * cols;
-    const bool spoiled = std::memchr(codes, 0x7F, cols) != nullptr || std::memchr(codes, 0xFF, cols) != nullptr;
     for (size_t block = 0; block < blocks; ++block) {
-      scales[block * rows.width + lane] = spoiled ? std::numeric_limits<float>::quiet_NaN()
-                                                  : layout.scales.as<float>()[row / layout.block_rows * blocks + block];
+      scales[block * rows.width + lane] = layout.scales.as<float>()[row / layout.block_rows * blocks + block];
     }
   }
   interleave_all<uint8_t>(layout.codes, cols, rows, out + sizeof(float) * blocks * rows.width);
