@@ -314,6 +314,6 @@ class LLM:
         self, message: Message, adapter: str | None, inputs: Any, on_error: OnError, use_tqdm: bool
     ) -> Generator[tuple[int, Any], None, None]:
         rows = _each(inputs)
-        with contextlib.closing(Question(self._engine, message, adapter=adapter)) as question:
+        with contextlib.closing(Question(self._engine, message | {"adapter": adapter})) as question:
             work = ((index, question.of_row(row, 0)) for index, row in enumerate(rows))
             yield from self._run(work, rows, on_error, use_tqdm)

@@ -64,12 +64,13 @@ class Stage:
             stop_on_repetition=stop_on_repetition,
             ignore_eos=ignore_eos,
             truncate=truncate,
+            adapter=adapter,
         )
         names = ["output", "finish_reason", "error", *["confidence"] * bool(labels), *["truncated"] * bool(truncate)]
         self._columns = pa.schema([answer_field(name, embed) for name in names])
         self._row_number = row_number
         self._numbers = itertools.count(random.SystemRandom().getrandbits(32))  # Actors must not draw alike.
-        self._answerer = Answerer(engine_flags(model, engine_options), question, adapter=adapter)
+        self._answerer = Answerer(engine_flags(model, engine_options), question)
         weakref.finalize(self, self._answerer.close)
 
     async def __call__(self, batch: Any) -> Any:

@@ -59,6 +59,7 @@ Json question_message(const JobSpec& spec) {
     message["pooling"] = spec.pooling == Pooling::mean ? "mean" : "last";
   }
   if (!table.truncate_column.empty()) message["truncate"] = table.truncate_column;
+  if (!spec.adapter.empty()) message["adapter"] = spec.adapter;
   if (spec.max_tokens) message["max_tokens"] = *spec.max_tokens;
   if (table.temperature != 0) message["temperature"] = table.temperature;
   if (table.top_p) message["top_p"] = *table.top_p;
@@ -80,6 +81,7 @@ JobSpec read_question_message(const Json& message) {
   table.prompt = text("prompt").value_or("");
   if (table.prompt.empty()) fields.refuse("prompt", "is empty");
   table.truncate_column = text("truncate").value_or("");
+  spec.adapter = text("adapter").value_or("");
   table.embed = fields.boolean("embed").value_or(false);
   if (table.embed) {
     const std::string pooling = text("pooling").value_or("last");

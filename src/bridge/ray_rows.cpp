@@ -40,6 +40,10 @@ Json ray_settings(const JobSpec& spec, const RayOptions& options, const JobStamp
   if (!engine.chat_template_file.empty()) {
     settings["flags"].push_back("--chat-template=" + absolute_if_present(engine.chat_template_file));
   }
+  for (const AdapterOption& adapter : engine.adapters) {
+    const Json module = {{"name", adapter.name}, {"path", absolute_if_present(adapter.path)}};
+    settings["flags"].push_back("--lora-modules=" + dump_json(module));
+  }
   settings["question"] = question_message(spec);
   if (!spec.table->truncate_column.empty()) settings["question"]["truncate"] = truncated_placeholder(*spec.table);
   settings["now"] = stamp.template_time;

@@ -1,6 +1,5 @@
 #include "bridge/session.h"
 
-#include <algorithm>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
@@ -32,14 +31,12 @@ std::vector<size_t> placeholders_to_shorten(const PromptTemplate& prompt, const 
 }  // namespace
 
 struct OpenQuestion {
-  OpenQuestion(JobSpec given, int adapter_index, const Engine& engine, const JobStamp& stamp)
+  OpenQuestion(JobSpec given, const Engine& engine, const JobStamp& stamp)
       : spec(std::move(given)),
-        adapter(adapter_index),
         prompt(spec.table->prompt, spec.table->labels),
         question(spec, prompt, placeholders_to_shorten(prompt, spec.table->truncate_column), engine, stamp) {}
 
   JobSpec spec;
-  int adapter;
   PromptTemplate prompt;
   TableQuestion question;
 };
@@ -112,22 +109,13 @@ class Session::State {
            [](const PreparedRow& row, const Answer& answer) { return call_message(row.call, answer); });
   }
 
-  int find_adapter(const Json& name) const {
-    if (name.is_null()) return -1;
-    const std::vector<AdapterOption>& adapters = engine_.options().adapters;
-    const auto found = std::ranges::find(adapters, name.get<std::string>(), &AdapterOption::name);
-    if (found == adapters.end()) fail_usage("lora_modules has no adapter named {}", dump_json(name));
-    return static_cast<int>(found - adapters.begin());
-  }
-
   void open(MessageId id, const Json& message) {
     try {
       JobSpec spec = read_question_message(message.at("question"));
       spec.engine = engine_.options();
       JobStamp stamp = new_job_stamp(spec.engine);
       stamp.template_time = message.value("now", stamp.template_time);
-      const int adapter = find_adapter(message.value("adapter", Json()));
-      const auto opened = std::make_shared<const OpenQuestion>(std::move(spec), adapter, engine_, stamp);
+      const auto opened = std::make_shared<const OpenQuestion>(std::move(spec), engine_, stamp);
       questions_[id] = opened;
       outbox_->push({id, [opened] { return Json(opened->prompt.names()); }});
     } catch (const Error& error) {
@@ -140,7 +128,6 @@ class Session::State {
     auto values = message.at("values").get<std::vector<std::string>>();
     MILLRACE_CHECK(values.size() == opened->prompt.names().size());
     PreparedRow prepared = opened->question.prepare(std::move(values), message.at("number").get<RowNumber>());
-    prepared.call.requests.front().adapter = opened->adapter;
     submit(id, std::move(prepared), [opened](const PreparedRow& row, const Answer& answer) {
       return row_message({opened->question.conclude(row, answer), answer.usage()}, !opened->spec.table->schema.empty());
     });

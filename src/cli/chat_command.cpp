@@ -88,7 +88,10 @@ class ChatCommand : public Command {
   }
 
   ExitCode run() override {
-    adapter_ = find_adapter();
+    adapter_ = adapter_index(options_, adapter_name_);
+    if (adapter_ < 0 && !options_.adapters.empty()) {
+      log_warning("the base model answers; --adapter NAME picks an adapter");
+    }
     engine_.emplace(options_);
     if (!engine_->text()) fail("{} has no tokenizer, which a chat needs", options_.model);
     forget();
@@ -97,17 +100,6 @@ class ChatCommand : public Command {
   }
 
  private:
-  int find_adapter() const {
-    if (adapter_name_.empty()) {
-      if (!options_.adapters.empty()) log_warning("the base model answers; --adapter NAME picks an adapter");
-      return -1;
-    }
-    for (int index = 0; index < std::ssize(options_.adapters); ++index) {
-      if (options_.adapters[index].name == adapter_name_) return index;
-    }
-    fail_usage("--adapter is '{}', but --lora-modules gives none of that name", adapter_name_);
-  }
-
   void forget() {
     messages_ = Json::array();
     if (system_) messages_.push_back({{"role", "system"}, {"content", *system_}});

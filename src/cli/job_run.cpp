@@ -13,6 +13,17 @@
 #include "job/stop_request.h"
 
 namespace millrace {
+namespace {
+
+void check_adapter(const Flags& flags, const JobSpec& spec) {
+  if (!spec.table) {
+    flags.refuse({"--adapter"}, "is for tables and needs --prompt; in a batch file a request's `model` picks one");
+  } else if (adapter_index(spec.engine, spec.adapter) < 0 && !spec.engine.adapters.empty()) {
+    fail_usage("a table's rows cannot pick one of --lora-modules. Add --adapter {}", spec.engine.adapters.front().name);
+  }
+}
+
+}  // namespace
 
 void JobRun::declare(Flags& flags, std::string input_help) {
   flags.add("-i,--input,--input-file FILE", spec.input, std::move(input_help)).required();
@@ -21,6 +32,10 @@ void JobRun::declare(Flags& flags, std::string input_help) {
   flags.add("--errors FILE", spec.errors,
             "Failed rows (default for a batch file: the output with .errors.jsonl appended)");
   add_job_flags(flags, spec);
+  const std::string outer_group = flags.group("Tables");
+  flags.add("--adapter NAME", spec.adapter, "Answer with this one of --lora-modules");
+  flags.group(outer_group);
+  flags.add_check([this, &flags] { check_adapter(flags, spec); });
 
   flags.group("The run");
   flags.add("--retry-failed", spec.retry_failed, "Do the failed rows again, perhaps with a higher --max-tokens");

@@ -44,6 +44,7 @@ class RayCommand final : public Command {
   void note_engine_flags(const Flags& flags) {
     for (const Flag& flag : flags.all()) {
       if (flag.is_hidden || (flag.group != "Model" && flag.group != "Engine")) continue;
+      if (flag.names.back() == "--lora-modules") continue;  // ray_runner gives it, with whole paths.
       for (const std::string& word : flags.as_typed(flag.names.back())) ray_.engine_flags.push_back(word);
     }
   }

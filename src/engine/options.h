@@ -53,4 +53,7 @@ struct EngineOptions {
   std::vector<std::string> served_model_names;
 };
 
+// As in Request::adapter: -1 for the empty name. Throws a usage error unless `options` has an adapter of that name.
+int adapter_index(const EngineOptions& options, const std::string& name);
+
 }  // namespace millrace

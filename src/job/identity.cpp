@@ -155,6 +155,7 @@ Json job_identity(const JobSpec& spec, Digest input, const std::string& model_di
   identity["input"] = std::string(kDigestPrefix) + input.hex();
   add_engine_settings(spec.engine, identity);
   if (spec.table) add_table_settings(*spec.table, identity);
+  identity["--adapter"] = text_or_null(spec.adapter);
   identity["--max-tokens"] = value_or_null(spec.max_tokens);
   identity["--pooling"] = spec.pooling == Pooling::mean ? "mean" : "last";
   identity["--limit"] = value_or_null(spec.selection.limit);

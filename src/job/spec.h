@@ -55,6 +55,7 @@ struct JobSpec {
   std::string encoding;
 
   std::optional<TableSpec> table;         // Without it, the input is a batch file.
+  std::string adapter;                    // The one of the engine's that answers a table. Empty: the base model.
   std::optional<Endpoint> endpoint;       // If set, a batch file's lines for any other fail.
   std::optional<ToolFormat> tool_format;  // Default: told from the model.
   std::optional<int> max_tokens;

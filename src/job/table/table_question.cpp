@@ -24,6 +24,7 @@ TableQuestion::TableQuestion(const JobSpec& spec, const PromptTemplate& prompt, 
       shortened_(std::move(shortened)),
       text_(engine.text()),
       template_time_(stamp.template_time),
+      adapter_(adapter_index(spec.engine, spec.adapter)),
       context_(engine.info().max_model_len) {
   const TableSpec& table = *spec.table;
   if (!text_) fail("--prompt needs a tokenizer, and {} has none", spec.engine.model);
@@ -79,7 +80,7 @@ void TableQuestion::ask_for_text(const EngineView& engine) {
 
 PreparedRow TableQuestion::prepare(std::vector<std::string> values, RowNumber row) const {
   PreparedRow prepared;
-  Request request{.prompt = encode(values), .task = task_, .number = row};
+  Request request{.prompt = encode(values), .task = task_, .adapter = adapter_, .number = row};
   if (room_left(request.prompt) < wanted_room_ && !shortened_.empty()) {
     prepared.truncated = shorten_to_fit(values, request.prompt);
   }

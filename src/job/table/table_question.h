@@ -39,6 +39,7 @@ class TableQuestion {
   std::shared_ptr<const TextModel> text_;
   std::optional<std::string> system_;
   int64_t template_time_;
+  int adapter_;
   int context_;
   int needed_room_ = 0;  // A row that leaves its answer fewer tokens fails.
   int wanted_room_ = 0;  // --truncate makes this much.
