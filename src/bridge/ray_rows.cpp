@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "bridge/messages.h"
+#include "hub/hub.h"
 #include "job/input/column_names.h"
 #include "job/python/helper.h"
 #include "job/table/prompt_template.h"
@@ -37,6 +38,9 @@ Json ray_settings(const JobSpec& spec, const RayOptions& options, const JobStamp
   settings["model"] = absolute_if_present(engine.model);
   settings["device"] = engine.dtype == DType::f32 && engine.device == "auto" ? "cpu" : engine.device;
   settings["flags"] = options.engine_flags;
+  // The branch may move before a worker starts, and its rows would then not be those of the journal's model.
+  const std::string commit = resolve_commit(engine.model, {engine.revision, !engine.dummy_weights});
+  if (!commit.empty()) settings["flags"].push_back("--revision=" + commit);
   if (!engine.chat_template_file.empty()) {
     settings["flags"].push_back("--chat-template=" + absolute_if_present(engine.chat_template_file));
   }

@@ -43,7 +43,7 @@ class QuantizeCommand final : public Command {
   std::string model_;
   std::string format_;
   std::filesystem::path calibration_;
-  HubOptions hub_;
+  HubOptions hub_{.licenses = true};
   QuantizeOptions options_;
 };
 

@@ -90,19 +90,34 @@ std::filesystem::path find_snapshot(const FileQuery& query, const std::string& r
   return cache.snapshot(commit);
 }
 
-// Remembered, so that a query that a process repeats gets the same commit even if the branch moves meanwhile.
+// Remembered, so that all that a process takes from a repository is of one commit, even if the branch moves meanwhile.
 std::filesystem::path snapshot_of(const FileQuery& query, const std::string& revision) {
   static std::mutex mutex;
+  static std::map<std::pair<std::string, std::string>, std::string> commits;  // By repository and revision.
   static std::map<std::pair<FileQuery, std::string>, std::filesystem::path> known;
   const std::lock_guard lock(mutex);
   try {
+    std::string& commit = commits.try_emplace({query.repo, revision}, revision.empty() ? "main" : revision).first->second;
     std::filesystem::path& snapshot = known[{query, revision}];
-    if (snapshot.empty()) snapshot = find_snapshot(query, revision.empty() ? "main" : revision);
+    if (snapshot.empty()) snapshot = find_snapshot(query, commit);
+    commit = snapshot.filename().string();
     return snapshot;
   } catch (const std::filesystem::filesystem_error& error) {
     fail("cannot use {} in the cache: {}. HF_HOME chooses another place", error.path1().string(),
          error.code().message());
   }
+}
+
+FileQuery model_query(const std::string& model, const HubOptions& options) {
+  const size_t colon = model.find(':');
+  const std::string repo = model.substr(0, colon);
+  if (!is_repo_name(repo) || repo.ends_with(".gguf")) {
+    fail("the model {} does not exist as a file or folder, and is not a hub name (org/name or org/name:file.gguf)",
+         model);
+  }
+  if (colon != std::string::npos) return {repo, Wanted::gguf, model.substr(colon + 1)};
+  if (!options.weights) return {repo, Wanted::model_without_weights, {}};
+  return {repo, options.licenses ? Wanted::model_with_licenses : Wanted::model, {}};
 }
 
 }  // namespace
@@ -112,17 +127,13 @@ std::filesystem::path resolve_model(const std::string& model, const HubOptions& 
     if (!options.revision.empty()) fail_usage("--revision is for models on the hub, but {} is a local path", model);
     return model;
   }
-  const size_t colon = model.find(':');
-  const std::string repo = model.substr(0, colon);
-  if (!is_repo_name(repo) || repo.ends_with(".gguf")) {
-    fail("the model {} does not exist as a file or folder, and is not a hub name (org/name or org/name:file.gguf)",
-         model);
-  }
-  if (colon == std::string::npos) {
-    return snapshot_of({repo, options.weights ? Wanted::model : Wanted::model_without_weights, {}}, options.revision);
-  }
-  const std::string file = model.substr(colon + 1);
-  return snapshot_of({repo, Wanted::gguf, file}, options.revision) / file;
+  const FileQuery query = model_query(model, options);
+  const std::filesystem::path snapshot = snapshot_of(query, options.revision);
+  return query.wanted == Wanted::gguf ? snapshot / query.gguf_file : snapshot;
+}
+
+std::string resolve_commit(const std::string& model, const HubOptions& options) {
+  return is_local_path(model) ? "" : snapshot_of(model_query(model, options), options.revision).filename().string();
 }
 
 std::filesystem::path resolve_adapter(const std::string& adapter) {

@@ -96,6 +96,9 @@ std::vector<std::string> select_files(const FileQuery& query, const FileSet& fil
   for (const char* file : {"vocab.json", "merges.txt"}) {
     if (!has_tokenizer && files.contains(file)) chosen.emplace_back(file);
   }
+  for (const char* file : kLicenseFiles) {
+    if (query.wanted == Wanted::model_with_licenses && files.contains(file)) chosen.emplace_back(file);
+  }
   if (query.wanted == Wanted::model_without_weights) return chosen;
 
   FileSet weights = freely_named_weights(files);

@@ -1,6 +1,7 @@
 // Which of a repository's files a run needs. Repositories often hold the same weights in several formats.
 #pragma once
 
+#include <array>
 #include <compare>
 #include <filesystem>
 #include <functional>
@@ -11,7 +12,10 @@
 
 namespace millrace {
 
-enum class Wanted { model, model_without_weights, gguf, adapter };
+inline constexpr std::array kLicenseFiles = {"LICENSE",    "LICENSE.txt", "LICENSE.md",   "NOTICE",
+                                             "NOTICE.txt", "NOTICE.md",   "USE_POLICY.md"};
+
+enum class Wanted { model, model_without_weights, model_with_licenses, gguf, adapter };
 
 struct FileQuery {
   std::string repo;

@@ -6,6 +6,7 @@
 #include "base/arithmetic.h"
 #include "base/json.h"
 #include "base/progress.h"
+#include "hub/selection.h"
 #include "quantize/calibrated_int4.h"
 #include "quantize/safetensors_writer.h"
 #include "quantize/staged_output.h"
@@ -13,24 +14,10 @@
 namespace millrace {
 namespace {
 
-// What a model's folder holds besides its config and weights. Licences must travel with a derived model.
-constexpr const char* kCopiedFiles[] = {"generation_config.json",
-                                        "tokenizer.json",
-                                        "tokenizer.model",
-                                        "tokenizer_config.json",
-                                        "special_tokens_map.json",
-                                        "added_tokens.json",
-                                        "vocab.json",
-                                        "merges.txt",
-                                        "chat_template.jinja",
-                                        "chat_template.json",
-                                        "LICENSE",
-                                        "LICENSE.txt",
-                                        "LICENSE.md",
-                                        "NOTICE",
-                                        "NOTICE.txt",
-                                        "NOTICE.md",
-                                        "USE_POLICY.md"};
+// What a model's folder holds besides its config, weights and licences.
+constexpr const char* kCopiedFiles[] = {
+    "generation_config.json", "tokenizer.json", "tokenizer.model", "tokenizer_config.json", "special_tokens_map.json",
+    "added_tokens.json", "vocab.json", "merges.txt", "chat_template.jinja", "chat_template.json"};
 
 const Dense& dense_layout(const SourceMatrix& matrix) { return std::get<Dense>(matrix.weight.segments.front().layout); }
 
@@ -150,9 +137,11 @@ void export_compressed_tensors(const SourceModel& source, Quantization format, s
   add_vector(source.final_norm);
   writer.finish();
 
-  for (const char* name : kCopiedFiles) {
+  const auto copy = [&](const char* name) {
     if (const std::optional<Bytes> file = source.checkpoint->file(name)) write_whole_file(folder / name, file->text());
-  }
+  };
+  std::ranges::for_each(kCopiedFiles, copy);
+  std::ranges::for_each(kLicenseFiles, copy);  // They must travel with a derived model.
   // Last, since without it no tool takes the folder for a model.
   write_whole_file(folder / "config.json", dump_json(compressed_config(source, format, !activity.empty()), 2) + "\n");
 }

@@ -167,6 +167,30 @@ def test_revisions(hub, user, files):
 
 
 @pytest.mark.sanitize
+def test_a_branch_that_moves_during_a_run_does_not_mix_two_commits(hub, user, files, millrace, tmp_path):
+    first = hub.publish(REPO, files)
+
+    def move_branch(seen, reply):
+        if "/revision/" in seen.path:
+            hub.publish(REPO, files | {WEIGHTS: save(tiny_tensors(1))})
+        return reply
+
+    hub.tamper = move_branch
+    (text := tmp_path / "text.txt").write_text("A text of a few windows. " * 8)
+    # It looks the model up twice: with its weights, and for its tokenizer alone.
+    millrace("eval", REPO, "--text", text, "--window", 32, "--device", "cpu", "--items", tmp_path, env=user.env)
+    assert sum("/revision/" in seen.path for seen in hub.seen) > 1
+    assert os.listdir(user.blobs.parent / "snapshots") == [first]
+
+
+def test_quantize_alone_fetches_the_licence_and_passes_it_on(hub, user, files, millrace, tmp_path):
+    hub.publish(REPO, files | {"LICENSE": b"terms"})
+    user.run()
+    assert "LICENSE" not in hub.downloaded()
+    millrace("quantize", REPO, "--format", "fp8", "-o", tmp_path / "out", env=user.env)
+    assert (tmp_path / "out" / "LICENSE").read_bytes() == b"terms"
+
+
 def test_resumes_a_broken_connection(hub, user, files):
     hub.publish(REPO, files)
     tamper_with_weights(hub, lambda reply: replace(reply, cut_after=20_000))
