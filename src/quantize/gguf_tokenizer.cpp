@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/json.h"
+#include "base/log.h"
 #include "formats/gguf/vocabulary.h"
 #include "text/text_model.h"
 #include "text/tokenizer_spec.h"
@@ -106,7 +107,15 @@ std::string_view matching_rule(const TokenizerSpec& wanted) {
     const TokenizerSpec made = read_tokenizer([&](const std::string& name) {
       return name == "tokenizer.json" ? std::optional(Bytes(std::vector(text.begin(), text.end()))) : std::nullopt;
     });
-    if (made.patterns == wanted.patterns && made.dummy_prefix == wanted.dummy_prefix) return rule.name;
+    if (made.patterns != wanted.patterns || made.dummy_prefix != wanted.dummy_prefix) continue;
+    // No refusal: many models descend from a Llama 3 that lacked ignore_merges, and llama.cpp takes them too.
+    const auto warn_unless = [&](bool is_same, std::string_view setting) {
+      if (is_same) return;
+      log_warning("GGUF cannot state this tokenizer's {}, so the file will give some texts other tokens", setting);
+    };
+    warn_unless(made.nfc == wanted.nfc, "normalizer");
+    warn_unless(made.model.whole_words == wanted.model.whole_words, "ignore_merges");
+    return rule.name;
   }
   fail("GGUF cannot describe how this tokenizer splits text: use --format int4 or fp8");
 }

@@ -115,6 +115,17 @@ def test_a_stop_token_that_gguf_cannot_hold_is_named(millrace, tmp_path):
     assert "token 2 ends" not in warnings
 
 
+def test_a_tokenizer_setting_that_gguf_cannot_hold_is_named(millrace, tmp_path):
+    source = save_model(family_model("qwen2"), tmp_path / "source")
+    TOKENIZERS["qwen2"](source)
+    assert "cannot state" not in millrace("quantize", source, "--format", "q8_0", "-o", tmp_path / "same.gguf").stderr
+    tokenizer = json.loads((source / "tokenizer.json").read_text())
+    tokenizer["normalizer"], tokenizer["model"]["ignore_merges"] = None, True
+    (source / "tokenizer.json").write_text(json.dumps(tokenizer))
+    warnings = millrace("quantize", source, "--format", "q8_0", "-o", tmp_path / "other.gguf").stderr
+    assert "tokenizer's normalizer" in warnings and "tokenizer's ignore_merges" in warnings
+
+
 def give_outliers(model):
     """Makes a few inputs of each multiply large, as they are in trained models, and leaves the model's function be."""
     config = model.config
