@@ -55,6 +55,9 @@ ShardOutput examine_shard(const std::filesystem::path& path) {
     // A shard may have been renamed together with its files.
     output.errors = default_errors_path(path);
     if (!std::filesystem::exists(output.errors)) output.errors.replace_filename(output.record.errors_name);
+    if (!std::filesystem::exists(output.errors)) {
+      fail("{} is missing. Copy each shard's errors file along with its output.", output.errors.string());
+    }
     require_unchanged(output.errors, output.record.errors_digest);
   }
   return output;
