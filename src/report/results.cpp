@@ -27,6 +27,7 @@ class Entry {
     return has(key) ? Reading{fields_.amount(key) * scale, true} : Reading{};
   }
   double amount(const char* key) const { return reading(key).value; }
+  std::string literal(const char* key) const { return has(key) ? printable(dump_json(object_[key])) : ""; }
   double signed_amount(const char* key) const { return has(key) ? number(object_[key], key) : 0; }
 
   // Its two ends, or its reach to either side of `centre`.
@@ -163,13 +164,13 @@ Cell read_cell(const Entry& entry, const Entry& settings, const Source& source) 
   return cell;
 }
 
-// Perplexity's `n` is of tokens, which differ by model, so its part of the text goes by the flags that chose it.
-std::string chosen_windows(const Entry& entry, const Entry& settings) {
-  if (entry.has("total") && entry.amount("n") >= entry.amount("total")) return "";
+// The flags that chose a part of a task's items.
+std::string chosen_items(const Entry& settings) {
   std::string chosen;
   if (settings.has("limit")) chosen += ", the first " + format_figure(settings.amount("limit"));
-  if (settings.has("sample")) chosen += ", a sample of " + format_figure(settings.amount("sample"));
-  return chosen;
+  if (!settings.has("sample")) return chosen;
+  chosen += ", a sample of " + format_figure(settings.amount("sample"));
+  return chosen + (settings.has("seed") ? " by seed " + settings.literal("seed") : "");
 }
 
 std::string test_name(const Entry& entry, const Entry& settings, const std::string& task) {
@@ -178,16 +179,22 @@ std::string test_name(const Entry& entry, const Entry& settings, const std::stri
   if (protocol.has("shots")) name += fmt::format(", {}-shot", protocol.amount("shots"));
   if (protocol.flag("chat")) name += ", chat";
   if (protocol.amount("attempts") > 1) name += fmt::format(", {} attempts", protocol.amount("attempts"));
+  if (protocol.amount("temperature") > 0) name += fmt::format(" at temperature {}", protocol.amount("temperature"));
+  if (protocol.has("max_tokens")) name += fmt::format(", up to {} tokens", protocol.amount("max_tokens"));
   for (const std::string& subject : protocol.texts("subjects")) name += ", " + printable(subject);
   for (const char* file : {"input", "text"}) name += protocol.has(file) ? " on " + protocol.text(file) : "";
+  if (protocol.has("gold")) name += ", column " + protocol.text("gold");
   if (protocol.has("window")) name += fmt::format(", windows of {}", protocol.amount("window"));
   if (protocol.has("window_bytes")) name += fmt::format(", windows of {} bytes", protocol.amount("window_bytes"));
   if (entry.has("judge")) name += ", judged by " + entry.text("judge");
-  if (task == "perplexity") return name + chosen_windows(entry, settings);
+  if (task == "perplexity") {  // Its `n` is of tokens, which differ by model.
+    return entry.has("total") && entry.amount("n") >= entry.amount("total") ? name : name + chosen_items(settings);
+  }
   if (!entry.has("n")) return name;
   // An answer whose grade could not be read was still part of the test.
   const double items = entry.amount("n") + entry.part("counts").amount("unparsed");
   const bool is_subset = items < entry.amount("total");
+  if (is_subset && settings.has("sample")) name += chosen_items(settings);
   return fmt::format("{}, {}{} items", name, format_figure(items),
                      is_subset ? " of " + format_figure(entry.amount("total")) : "");
 }

@@ -90,6 +90,15 @@ def test_perplexities_of_unlike_parts_of_a_text_are_not_ranked(report, tmp_path)
     assert "(perplexity)" in verdict and "(perplexity, the first 4)" in verdict
 
 
+@pytest.mark.parametrize(("seed", "max_tokens", "tests"), [(1, 256, 1), (2**64 - 1, 256, 2), (1, 64, 2)])
+def test_other_samples_and_token_limits_are_other_tests(report, tmp_path, seed, max_tokens, tests):
+    def results(model, seed, max_tokens):
+        scores = [score(model, "none", 0.5, task="gsm8k", total=1319, protocol={"max_tokens": max_tokens})]
+        return write_results(tmp_path / f"{model}.json", results=scores, settings={"sample": 500, "seed": seed})
+
+    assert report(results("a", 1, 256), results("b", seed, max_tokens))["Verdict"].count("Best at gsm8k") == tests
+
+
 def test_a_predicted_cost_is_marked(report_on):
     sections = report_on(results=[score("m", "fp8", 0.6)], options=[option("m", "fp8", 3)])
     assert "| 60.0% | 0.0300 | predicted |" in sections["Quality against cost"]
