@@ -38,7 +38,9 @@ Event read_written(const Json& response, std::span<const std::string> stops) {
   const Json& choice = first_choice(response);
   const Json& text = choice.contains("message") ? choice["message"].at("content") : choice.at("text");
   Event event{.text = text.is_null() ? "" : text.get<std::string>(), .finish = FinishReason::stop};
-  if (choice.value("finish_reason", Json()) == "length") event.finish = FinishReason::length;
+  const Json reason = choice.value("finish_reason", Json());
+  if (reason == "error" || reason == "abort") fail_request("", "the answer's finish reason is {}", dump_json(reason));
+  if (reason == "length") event.finish = FinishReason::length;
   for (const std::string& stop : stops) {
     if (const size_t at = event.text.find(stop); at != std::string::npos) {
       event.text.resize(at);
@@ -68,8 +70,9 @@ Event read_picked(const Json& response, std::span<const std::string> words, std:
 
 Event read_scored(const Json& response) {
   const Json values = first_choice(response).value(Json::json_pointer("/logprobs/token_logprobs"), Json::array());
-  // The last value is that of the token which had to be asked for.
-  const size_t count = response.value(Json::json_pointer("/usage/prompt_tokens"), values.size() - 1);
+  // The last value is that of the token which had to be asked for. A server that does not count tokens may say 0.
+  const Json counted = response.value(Json::json_pointer("/usage/prompt_tokens"), Json());
+  const size_t count = counted.is_number_unsigned() && counted != 0 ? counted.get<size_t>() : values.size() - 1;
   if (values.empty() || !values.at(0).is_null() || values.size() < count) {
     fail("the server does not echo a prompt's log-probabilities, which perplexity needs");
   }

@@ -208,6 +208,7 @@ def test_an_item_fails_alone_and_a_busy_server_is_asked_again(evaluate):
         ("gsm8k", 404, "--chat"),
         ("gsm8k", 400, "every item failed"),
         ("gsm8k", {"text": 5}, "not in OpenAI's format"),
+        ("gsm8k", {"text": " #### 1000", "finish_reason": "abort"}, "abort"),
         ("mmlu", " A", "no log-probabilities"),
         ("perplexity", {"logprobs": {"token_logprobs": [-1]}}, "does not echo"),
     ],

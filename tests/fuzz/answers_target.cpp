@@ -1,7 +1,5 @@
 // What a server answers to `eval`.
-#include <algorithm>
 #include <array>
-#include <cmath>
 
 #include "base/json.h"
 #include "eval/server_answers.h"
@@ -23,9 +21,10 @@ void run_answers(std::string_view input) {
       require(event.label >= -1 && event.label < std::ssize(words), "the pick is one of the words, or none");
     }
     if (const auto text = parts.find("scored")) {
-      const auto is_finite = [](const PositionLogprobs& position) { return std::isfinite(position.chosen.logprob); };
-      require(std::ranges::all_of(eval::read_scored(parse_json(*text, "the answer")).prompt_logprobs, is_finite),
-              "log-probabilities are finite");
+      const Json response = parse_json(*text, "the answer");
+      const size_t scored = eval::read_scored(response).prompt_logprobs.size();
+      const size_t listed = response.at("choices").at(0).at("logprobs").at("token_logprobs").size();
+      require(scored < listed, "each score is one that the server listed");
     }
   } catch (const Json::exception& error) {
     fail("{}", error.what());
