@@ -10,6 +10,7 @@ import subprocess
 import jsonschema
 import pytest
 from jobs import SMALL_CACHE, request_line, user_turn
+from toy_weights import write_toy_adapter
 
 TICKETS = [("id", "text", "team"), (1, 'café, "twice"', "bill"), (2, "two\nlines", "Other"), (3, "{text}", "")]
 ASK = ["--prompt", "Q: {text}", "--max-tokens", 6]
@@ -167,6 +168,19 @@ def test_limit_and_sample_keep_each_rows_random_draws(shop):
     assert len(sample) == 5 and sample != everything[:5] and sample == [row for row in everything if row in sample]
 
 
+def test_the_adapter_that_is_named_answers(shop):
+    modules = [f"{name}={write_toy_adapter(shop / name, strength)}" for name, strength in [("mild", 1), ("strong", 9)]]
+    flags = ["--deterministic", "--lora-modules", *modules]
+    names = ["base", "mild", "strong"]
+    shop.write_lines("in.jsonl", [request_line(name, input="two\nlines", model=name) for name in names])
+    shop.run("in.jsonl", "batch.jsonl", *flags)
+    vectors = [line["response"]["body"]["data"][0]["embedding"] for line in shop.read("batch.jsonl")]
+    table = ["in.csv", "out.jsonl", "--prompt", "{text}", "--embed", *flags, "--adapter"]
+    shop.run(*table, "strong")
+    assert [shop.read("out.jsonl")[1]["output"] == vector for vector in vectors] == [False, False, True]
+    assert '--adapter (was "strong", now "mild")' in shop.run(*table, "mild", code=1)
+
+
 def test_a_dry_run_reports_and_writes_nothing(shop):
     shop.write_csv("in.csv", [*TICKETS, (4, "x" * 5000, ""), TICKETS[1]])
     report = shop.run("in.csv", "out.csv", *ASK, "--dry-run", "--price-per-hour", 2)
@@ -189,6 +203,9 @@ def test_a_dry_run_reports_and_writes_nothing(shop):
         (["--prompt", "{text}", "--shard", "2/2"], 2, "from 0 to N-1"),
         (["--prompt", "{text}", "-o", "out.xlsx"], 2, ".csv, .tsv, .jsonl or .parquet"),
         (["--prompt", "{text}", "-o", "absent/out.csv"], 1, "does not exist"),
+        (["--prompt", "{text}", "--lora-modules", "a=folder"], 2, "Add --adapter a"),
+        (["--prompt", "{text}", "--lora-modules", "a=folder", "--adapter", "b"], 2, 'no adapter named "b"'),
+        (["--lora-modules", "a=folder", "--adapter", "a"], 2, "needs --prompt"),
         (["--labels", "a,b"], 2, "needs --prompt"),
         ([], 2, "give --prompt"),
     ],

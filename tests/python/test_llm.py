@@ -19,7 +19,7 @@ import psutil
 import pydantic
 import pytest
 from jobs import request_line, user_turn
-from toy_weights import write_nan_checkpoint
+from toy_weights import write_nan_checkpoint, write_toy_adapter
 
 from millrace import LLM, EngineError, InputError, SamplingParams, StructuredOutputsParams
 from millrace._engine import engine_flags
@@ -155,6 +155,12 @@ def test_a_bad_input_raises_or_is_recorded(llm):
 def test_a_list_gives_its_flag_once_for_each_item():
     flags = engine_flags("m", {"served_model_name": ["a", "b"]})
     assert flags == ["--model=m", "--served-model-name=a", "--served-model-name=b"]
+
+
+def test_an_adapter_classifies_only_where_it_is_named(toy_model, tmp_path):
+    with LLM(toy_model, lora_modules={"tuned": write_toy_adapter(tmp_path / "adapter", 1)}, **TOY) as llm:
+        base, tuned, again = (llm.classify("a", ["x", "y"], adapter=name)[0] for name in [None, "tuned", None])
+    assert base.confidence == again.confidence != tuned.confidence
 
 
 def test_a_nan_fails_only_its_own_input(tmp_path):

@@ -13,6 +13,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from toy_weights import write_toy_adapter
 
 TOY = ["--load-format", "dummy", "--device", "cpu", "--threads", "1", "--deterministic"]
 SAMPLE = ["--prompt", "{text}", "--temperature", "1", "--seed", "3", "--max-tokens", "48", "--ignore-eos"]
@@ -99,7 +100,9 @@ def test_two_workers_give_the_rows_of_one_process_though_both_are_killed(cluster
 
 def test_a_stopped_job_resumes_even_without_ray(cluster, shop):
     shop.write_csv("in.csv", [["id", "text"], [0, "too", "wide"], *([n, f"={n:05}" * 20] for n in range(1500))])
+    write_toy_adapter(shop / "adapter", 1)  # The workers have another current folder.
     task = ["--prompt", "{text}", "--labels", "yes,no", "--truncate", "Text"]
+    task += ["--lora-modules", "tuned=adapter", "--adapter", "tuned"]
     process = start_on_ray(shop, *task, source="in.csv", output="ray.csv")
     shop.wait_for_rows(process, "ray.csv", 1)
     process.send_signal(signal.SIGINT)
