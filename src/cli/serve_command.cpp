@@ -20,10 +20,13 @@ class ServeCommand : public Command {
         .many();
     flags.add("--state-dir DIR", options_.state_dir,
               "Where files and batches are kept. Default: ~/.local/state/millrace/port-N");
+    const auto set_tool_format = [this](const std::string& name) {
+      options_.tool_format = static_cast<ToolFormat>(std::ranges::find(kToolParserNames, name) - kToolParserNames.begin());
+    };
     flags
-        .add("--tool-call-parser NAME", tool_parser_,
+        .add_action("--tool-call-parser NAME", set_tool_format,
              "How the model writes a tool call. Default: told from its template")
-        .one_of({"mistral", "llama3_json", "hermes"});
+        .one_of(std::vector<std::string>(kToolParserNames.begin(), kToolParserNames.end()));
     flags.add_action("--enable-auto-tool-choice", [](const std::string&) {}, "").hidden();
     flags.add_action("--enable-prompt-tokens-details", [](const std::string&) {}, "").hidden();
 
@@ -48,9 +51,6 @@ class ServeCommand : public Command {
     if (std::ranges::count(options_.api_keys, "") > 0)
       fail_usage("the API key, from --api-key or the environment, is empty");
     if (options_.transport.idle_seconds == 0) fail_usage("--idle-timeout must be above 0");
-    if (tool_parser_ == "mistral") options_.tool_format = ToolFormat::mistral;
-    if (tool_parser_ == "llama3_json") options_.tool_format = ToolFormat::llama;
-    if (tool_parser_ == "hermes") options_.tool_format = ToolFormat::qwen;
     options_.engine.workload = Workload::interactive;
     serve(options_);
     return ExitCode::success;
@@ -58,7 +58,6 @@ class ServeCommand : public Command {
 
  private:
   ServeOptions options_;
-  std::string tool_parser_;
 };
 
 const RegisterCommand<ServeCommand> kServeCommand({

@@ -147,7 +147,7 @@ class Evaluator {
     if (server) return {{"url", api_root(server->url)}, {"name", options.model}, {"seed", options.seed}};
     std::string& digest = model_digests_[{&options == &evaluation_.judge, options.model}];
     if (digest.empty()) digest = digest_model(options);
-    Json identity = job_identity({.engine = options}, {}, digest);
+    Json identity = engine_identity(options, digest);
     identity["--device"] = options.device;
     identity["--max-model-len"] = options.max_model_len;
     return identity;

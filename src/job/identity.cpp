@@ -88,19 +88,6 @@ Json json_or_null(const std::string& text, std::string_view flag) {
   return text.empty() ? Json() : digest_value(dump_json(parse_json(text, flag)));
 }
 
-void add_engine_settings(const EngineOptions& engine, Json& identity) {
-  const std::string& chat_template = engine.chat_template_file;
-  identity["--load-format"] = text_or_null(engine.dummy_weights ? "dummy" : "");
-  identity["--dtype"] = text_or_null(engine.dtype ? dtype_name(*engine.dtype) : "");
-  identity["--quantization"] = text_or_null(engine.quantization);
-  identity["--kv-cache-dtype"] = text_or_null(engine.fp8_cache ? "fp8" : "");
-  identity["--deterministic"] = true_or_null(engine.deterministic);
-  identity["--seed"] = engine.seed;
-  identity["--chat-template"] = digest_or_null(chat_template.empty() ? "" : read_small_text_file(chat_template));
-  identity["--chat-template-kwargs"] = json_or_null(engine.chat_template_kwargs, "--chat-template-kwargs");
-  identity["--parse-control-tokens"] = true_or_null(engine.parse_control_tokens);
-}
-
 void add_table_settings(const TableSpec& table, Json& identity) {
   identity["--prompt"] = digest_value(table.prompt);
   identity["--system"] = table.system ? digest_value(*table.system) : Json();
@@ -149,13 +136,28 @@ std::string digest_model(const EngineOptions& options) {
   return digester.digest().hex();
 }
 
-Json job_identity(const JobSpec& spec, Digest input, const std::string& model_digest) {
+Json engine_identity(const EngineOptions& options, const std::string& model_digest) {
+  const std::string& chat_template = options.chat_template_file;
   Json identity;
   identity["model"] = std::string(kDigestPrefix) + model_digest;
+  identity["--load-format"] = text_or_null(options.dummy_weights ? "dummy" : "");
+  identity["--dtype"] = text_or_null(options.dtype ? dtype_name(*options.dtype) : "");
+  identity["--quantization"] = text_or_null(options.quantization);
+  identity["--kv-cache-dtype"] = text_or_null(options.fp8_cache ? "fp8" : "");
+  identity["--deterministic"] = true_or_null(options.deterministic);
+  identity["--seed"] = options.seed;
+  identity["--chat-template"] = digest_or_null(chat_template.empty() ? "" : read_small_text_file(chat_template));
+  identity["--chat-template-kwargs"] = json_or_null(options.chat_template_kwargs, "--chat-template-kwargs");
+  identity["--parse-control-tokens"] = true_or_null(options.parse_control_tokens);
+  return identity;
+}
+
+Json job_identity(const JobSpec& spec, Digest input, Json identity) {
   identity["input"] = std::string(kDigestPrefix) + input.hex();
-  add_engine_settings(spec.engine, identity);
   if (spec.table) add_table_settings(*spec.table, identity);
   identity["--adapter"] = text_or_null(spec.adapter);
+  identity["--tool-call-parser"] =
+      text_or_null(spec.tool_format ? kToolParserNames.at(static_cast<size_t>(*spec.tool_format)) : "");
   identity["--max-tokens"] = value_or_null(spec.max_tokens);
   identity["--pooling"] = spec.pooling == Pooling::mean ? "mean" : "last";
   identity["--limit"] = value_or_null(spec.selection.limit);

@@ -16,8 +16,11 @@ namespace millrace {
 // Of every byte of the weights, configs, tokenizer and adapters. Downloads the model if need be.
 std::string digest_model(const EngineOptions& options);
 
-// An object whose keys are "model", "input" and flags' names. A setting that was not given is null.
-Json job_identity(const JobSpec& spec, Digest input, const std::string& model_digest);
+// An object whose keys are "model" and flags' names. A setting that was not given is null.
+Json engine_identity(const EngineOptions& options, const std::string& model_digest);
+
+// The engine's `identity`, with "input" and the job's own flags added.
+Json job_identity(const JobSpec& spec, Digest input, Json identity);
 
 // What differs, for a message, as in "--top-p (was 0.9, now 0.5)". Keys in `ignored` do not count.
 std::vector<std::string> identity_changes(const Json& before, const Json& now,

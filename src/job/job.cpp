@@ -47,8 +47,9 @@ struct Job::State {
         journal(journal_path_of(output.path()), Journal::Access::write),
         source(open_source(spec, journal, output)) {
     summary.read_seconds = clock.seconds();
-    const std::string model = spec.model_digest.empty() ? digest_model(spec.engine) : spec.model_digest;
-    const Json identity = job_identity(spec, source.input.digest(), model);
+    const Json engine = spec.engine_identity.empty() ? engine_identity(spec.engine, digest_model(spec.engine))
+                                                     : parse_json(spec.engine_identity, "the engine's identity");
+    const Json identity = job_identity(spec, source.input.digest(), engine);
     resumes = can_resume(identity);
     if (!resumes && !spec.overwrite) output.require_unclaimed(journal);
     record = {dump_json(identity), source.input.rows(), resumes ? journal.job()->stamp : new_job_stamp(spec.engine)};

@@ -47,7 +47,7 @@ struct Selection {
 
 struct JobSpec {
   EngineOptions engine;      // Those of the engine that will run it.
-  std::string model_digest;  // digest_model(engine), for a caller that runs many jobs. Default: computed.
+  std::string engine_identity;  // As JSON text, for an engine that is loaded already. Default: from its files.
 
   std::filesystem::path input;
   std::filesystem::path output;

@@ -4,6 +4,7 @@
 // So the result does not depend on how the output is cut into pieces.
 #pragma once
 
+#include <array>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +17,9 @@ enum class ToolFormat {
   qwen,     // <tool_call>{"name": ..., "arguments": {...}}</tool_call>
   bare,     // What a schema forces: one such object, or an array of them, and nothing else.
 };
+
+// What --tool-call-parser calls each format but the last.
+inline constexpr std::array<std::string_view, 3> kToolParserNames = {"mistral", "llama3_json", "hermes"};
 
 struct ToolCall {
   std::string name;

@@ -1,13 +1,14 @@
 #include "serve/batches.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <ctime>
 #include <utility>
 
 #include "base/log.h"
 #include "engine/engine.h"
-#include "job/disk/file.h"
+#include "job/disk/staged_file.h"
 #include "job/identity.h"
 #include "job/job.h"
 #include "openai/fields.h"
@@ -19,6 +20,7 @@ namespace millrace {
 namespace {
 
 constexpr std::string_view kBatchIdPrefix = "batch_";
+constexpr const char* kSettingsFile = "settings.json";
 constexpr auto kRetryPause = std::chrono::minutes(1);
 
 bool has_ended(const Json& batch) {
@@ -70,11 +72,11 @@ Json new_batch(const Json& request, const std::string& model) {
 
 }  // namespace
 
-BatchService::BatchService(const std::filesystem::path& folder, FileStore& files, Engine& engine,
-                           std::optional<ToolFormat> tool_format)
+BatchService::BatchService(const std::filesystem::path& folder, FileStore& files, Engine& engine, JobSpec common)
     : files_(files),
       engine_(engine),
-      tool_format_(tool_format),
+      common_(std::move(common)),
+      settings_(job_identity(common_, {}, parse_json(common_.engine_identity, "the engine's identity"))),
       records_(folder, "batch", kBatchIdPrefix, {"status", "model", "endpoint", "in_progress_at"}) {
   for (const Json* batch : records_.oldest_first()) {
     if (has_ended(*batch)) std::filesystem::remove_all(work_folder((*batch)["id"].get<std::string>()));
@@ -101,6 +103,10 @@ Json BatchService::create(const Json& request) {
   const std::filesystem::path work = work_folder(batch["id"].get<std::string>());
   std::filesystem::create_directory(work);
   link_or_copy(files_.content_of(input), work / "input.jsonl");
+  StagedFile settings(work / kSettingsFile);
+  settings.append(dump_json(settings_) + "\n");
+  settings.seal();
+  settings.publish();
   const std::lock_guard lock(mutex_);
   records_.save(batch);
   changed_.notify_all();
@@ -158,22 +164,30 @@ std::optional<std::string> BatchService::await_batch() {
   return std::nullopt;
 }
 
-void BatchService::process(const std::string& id) {
-  const Json batch = get(id);
+// A journal guards only a batch that has rows. One that is still waiting was meant for this model too.
+void BatchService::require_same_settings(const Json& batch) const {
   if (batch["model"] != served_model_name(engine_.options())) {
     fail("it was made for the model {}, which this server does not run", dump_json(batch["model"]));
   }
-  if (model_digest_.empty()) model_digest_ = digest_model(engine_.options());
-  const std::filesystem::path work = work_folder(id);
+  const std::filesystem::path path = work_folder(batch["id"].get<std::string>()) / kSettingsFile;
+  const Json before = read_json_file(path);
+  if (!before.is_object()) fail("{} is damaged", path.string());
+  const std::vector<std::string> changes = identity_changes(before, settings_, {});
+  if (changes.empty()) return;
+  fail("it was made for a server that differs from this one. What changed: {}", fmt::join(changes, "; "));
+}
+
+void BatchService::process(const std::string& id) {
+  const Json batch = get(id);
+  require_same_settings(batch);
+  JobSpec spec = common_;
+  spec.input = work_folder(id) / "input.jsonl";
+  spec.output = work_folder(id) / "output.jsonl";
+  spec.errors = work_folder(id) / "error.jsonl";
+  spec.endpoint = find_endpoint(batch["endpoint"].get<std::string>());
   std::optional<Job> job;
   try {
-    job.emplace(JobSpec{.engine = engine_.options(),
-                        .model_digest = model_digest_,
-                        .input = work / "input.jsonl",
-                        .output = work / "output.jsonl",
-                        .errors = work / "error.jsonl",
-                        .endpoint = find_endpoint(batch["endpoint"].get<std::string>()),
-                        .tool_format = tool_format_});
+    job.emplace(std::move(spec));
     if (job->progress().rows == 0) fail("the file holds no requests");
   } catch (const Error& error) {
     // If it has been read before, the fault is not the file's.

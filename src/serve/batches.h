@@ -11,7 +11,7 @@
 #include <string>
 #include <thread>
 
-#include "openai/tool_call_reader.h"
+#include "job/spec.h"
 #include "serve/files.h"
 #include "serve/records.h"
 
@@ -22,9 +22,9 @@ class Job;
 
 class BatchService {
  public:
-  // Goes on with the batches that an earlier server left unfinished in `folder`.
-  BatchService(const std::filesystem::path& folder, FileStore& files, Engine& engine,
-               std::optional<ToolFormat> tool_format);
+  // Goes on with the batches that an earlier server left unfinished in `folder`. `common` is what all their jobs share,
+  // its engine_identity included.
+  BatchService(const std::filesystem::path& folder, FileStore& files, Engine& engine, JobSpec common);
   ~BatchService() { stop(); }
 
   Json create(const Json& request);
@@ -39,6 +39,7 @@ class BatchService {
   using Clock = std::chrono::steady_clock;
 
   std::optional<std::string> await_batch();
+  void require_same_settings(const Json& batch) const;
   void process(const std::string& id);
   bool report_and_check(const std::string& id, const Job& job);
   void conclude(const std::string& id, Job& job);
@@ -51,8 +52,8 @@ class BatchService {
 
   FileStore& files_;
   Engine& engine_;
-  std::optional<ToolFormat> tool_format_;
-  std::string model_digest_;
+  const JobSpec common_;
+  const Json settings_;  // The identity of `common_`.
 
   std::mutex mutex_;
   std::condition_variable changed_;

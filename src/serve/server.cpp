@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "engine/engine.h"
+#include "job/identity.h"
 #include "serve/batches.h"
 #include "serve/files.h"
 #include "serve/live.h"
@@ -81,10 +82,13 @@ class Server {
           transport_.url());
     }
     open_state_folder();
+    // Hashed now: by the first batch, the files may no longer be those that were loaded.
+    JobSpec common{.engine = options.engine, .tool_format = options.tool_format};
+    if (state_) common.engine_identity = dump_json(engine_identity(options.engine, digest_model(options.engine)));
     engine_.emplace(options.engine);
     const ParserOptions parsing{.allow_stream = true, .check_model_name = true, .tool_format = options.tool_format};
     live_.emplace(*engine_, parsing, options.max_queue, text_workers_.emplace(std::clamp(usable_cores() / 2, 2, 8)));
-    if (state_) batches_.emplace(state_->path / "batches", state_->files, *engine_, options.tool_format);
+    if (state_) batches_.emplace(state_->path / "batches", state_->files, *engine_, std::move(common));
     add_model_routes();
     add_batch_routes();
   }

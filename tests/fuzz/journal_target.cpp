@@ -26,11 +26,11 @@ std::string sealed_journal(std::string_view text, const std::string& identity) {
 
 void run_journal(std::string_view input) {
   const Parts parts(input);
-  JobSpec spec{.model_digest = "0", .output = fresh_folder() / "out.jsonl"};
+  JobSpec spec{.engine_identity = "{}", .output = fresh_folder() / "out.jsonl"};
   spec.retry_failed = parts.find("retry").has_value();
   if (parts.find("table")) spec.table = TableSpec{.prompt = "{custom_id}", .labels = {"a", "b"}, .gold_column = "url"};
   spec.input = write_file("in.jsonl", "{\"custom_id\": \"a\", \"url\": \"a\"}\n{\"custom_id\": \"b\"}\n{}\n");
-  const Json identity = job_identity(spec, Input(spec.input, {}).digest(), spec.model_digest);
+  const Json identity = job_identity(spec, Input(spec.input, {}).digest(), Json::object());
   write_file("out.jsonl.journal", sealed_journal(parts["journal"], dump_json(identity)));
 
   const JobSummary first = Job(spec).write_output();

@@ -128,6 +128,27 @@ def test_a_batch_survives_kills_restarts_and_a_wrong_server(start_server, millra
     assert output == (tmp_path / "out.jsonl").read_bytes()
 
 
+@pytest.mark.parametrize("change", ["the model", "--tool-call-parser"])
+def test_a_waiting_batch_keeps_to_what_its_server_had_loaded(start_server, tmp_path, change):
+    def retrain(strength):
+        shutil.rmtree(tmp_path / "adapter", ignore_errors=True)
+        return write_toy_adapter(tmp_path / "adapter", strength)
+
+    flags = ["--lora-modules", f"tuned={retrain(1)}"]
+    with start_server(*flags) as server, server.client() as client:
+        retrain(2 if change == "the model" else 1)
+        ahead, batch = submit(client, lines(2000, max_tokens=1000)), submit(client, lines(1))
+        server.kill()
+    parser = ["--tool-call-parser=hermes"] * (change == "--tool-call-parser")
+    with start_server(*flags, *parser) as server, server.client() as client:
+        paused = await_batch(client, batch, lambda now: now.errors or now.status == "completed")
+        assert paused.status == "validating" and f"What changed: {change}" in paused.errors.data[0].message
+        client.batches.cancel(ahead.id)
+    retrain(1)
+    with start_server(*flags) as server, server.client() as client:
+        assert await_end(client, batch).request_counts.completed == 1
+
+
 @pytest.mark.slow
 def test_more_rows_than_openai_allows(client):
     batch = await_end(client, submit(client, lines(50_001, max_tokens=1)))

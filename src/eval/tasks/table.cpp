@@ -62,7 +62,7 @@ class Table final : public Task {
     info_ = {.name = "table",
              .metric = "accuracy",
              .protocol = {{"chat", true}, {"input", spec_.input.filename().string()}, {"gold", table_.gold_column}},
-             .inputs = digest_of(dump_json(job_identity(whole, source_.input.digest(), ""))).hex(),
+             .inputs = digest_of(dump_json(job_identity(whole, source_.input.digest(), Json::object()))).hex(),
              .total = source_.input.rows(),
              .items = source_.rows};
     std::erase_if(info_.items, [&](RowNumber row) { return gold_of(row).empty(); });
