@@ -46,6 +46,9 @@ std::vector<DeclaredFunction> read_functions(Fields& body, const Json& tools) {
     std::string name = function_name(function);
     if (std::ranges::count(functions, name, &DeclaredFunction::name) > 0) function.refuse("name", "is used twice");
     functions.push_back({std::move(name), function.object("parameters"), function.boolean("strict").value_or(false)});
+    // A template shows any other key, but a schema under another name would leave a forced call without arguments.
+    function.any("description");
+    if (functions.back().parameters == nullptr) function.refuse_unread();
   }
   return functions;
 }

@@ -13,6 +13,11 @@ bool has_role(const Conversation& conversation, std::string_view role) {
   return std::ranges::count(conversation, role, &ChatMessage::role) > 0;
 }
 
+bool has_tool_calls(const ChatMessage& message) {
+  return std::ranges::any_of(message.other,
+                             [](const auto& member) { return member.first.as_text().text() == "tool_calls"; });
+}
+
 bool is_given(const Json* json) { return json != nullptr && !json->is_null(); }
 
 std::string numbered_probe(size_t index) { return std::string(kProbeText) + std::to_string(index) + "x"; }
@@ -23,17 +28,26 @@ ChatTemplate::ChatTemplate(std::string_view source, jinja::Dict variables)
     : template_(source), variables_(std::move(variables)) {
   for (const char* name : {"tools", "documents"}) variables_.emplace_back(jinja::Value::of_text(name), jinja::None{});
   shows_plain_system_ = shows_each_system_message_once({{"system", "a"}, {"user", "b"}}, {});
+  drops_tool_results_ = drops_probe({{"user", "a"}, {"assistant", "b"}, {"tool", std::string(kProbeText)}});
+  const Json call = {{"id", "a1b2c3d4e"}, {"type", "function"}, {"function", {{"name", kProbeText}}}};
+  drops_tool_calls_ = drops_probe(read_conversation(Json::array(
+      {{{"role", "user"}, {"content", "a"}}, {{"role", "assistant"}, {"tool_calls", Json::array({call})}}})));
+}
+
+bool ChatTemplate::drops_probe(const Conversation& conversation) const {
   try {
-    const Conversation with_result = {{"user", "a"}, {"assistant", "b"}, {"tool", std::string(kProbeText)}};
-    drops_tool_results_ = render_as_given(with_result, {}).text().find(kProbeText) == std::string::npos;
+    return render_as_given(conversation, {}).text().find(kProbeText) == std::string::npos;
   } catch (const Error&) {
-    drops_tool_results_ = false;  // It knows the role and wants more, or refuses it in its own words.
+    return false;  // It knows such a message and wants more, or refuses it in its own words.
   }
 }
 
 MarkedText ChatTemplate::render(Conversation conversation, const ChatOptions& options) const {
   if (drops_tool_results_ && (has_role(conversation, "tool") || has_role(conversation, "ipython"))) {
     fail_request("messages", "the model's chat template has no place for a tool message; send its text as the user's");
+  }
+  if (drops_tool_calls_ && std::ranges::any_of(conversation, has_tool_calls)) {
+    fail_request("messages", "the model's chat template has no place for tool_calls; send them as the turn's content");
   }
   if (has_role(conversation, "system")) conversation = place_system_messages(std::move(conversation), options);
   return options.continue_final_message ? render_unfinished(std::move(conversation), options)

@@ -1,4 +1,4 @@
-// A model's chat template with its variables, and the care that no system message or tool result is lost in it.
+// A model's chat template with its variables, and the care that no system message, tool call or result is lost in it.
 #pragma once
 
 #include <optional>
@@ -26,6 +26,7 @@ class ChatTemplate {
  private:
   MarkedText render_as_given(const Conversation& conversation, const ChatOptions& options) const;
   MarkedText render_unfinished(Conversation conversation, const ChatOptions& options) const;
+  bool drops_probe(const Conversation& conversation) const;
   bool shows_each_system_message_once(Conversation conversation, const ChatOptions& options) const;
   Conversation place_system_messages(Conversation conversation, const ChatOptions& options) const;
 
@@ -33,6 +34,7 @@ class ChatTemplate {
   jinja::Dict variables_;
   bool shows_plain_system_ = false;  // For a system and a user message, which is what a table's rows are.
   bool drops_tool_results_ = false;
+  bool drops_tool_calls_ = false;
 };
 
 // The members of a JSON object as a template's variables. Throws (invalid_request) for one that is not to be set.
