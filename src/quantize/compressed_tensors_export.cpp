@@ -17,7 +17,7 @@ namespace {
 // What a model's folder holds besides its config, weights and licences.
 constexpr const char* kCopiedFiles[] = {
     "generation_config.json", "tokenizer.json", "tokenizer.model", "tokenizer_config.json", "special_tokens_map.json",
-    "added_tokens.json", "vocab.json", "merges.txt", "chat_template.jinja", "chat_template.json"};
+    "added_tokens.json", "vocab.json", "merges.txt", "chat_template.jinja", "chat_template.json", "additional_chat_templates/tool_use.jinja"};
 
 const Dense& dense_layout(const SourceMatrix& matrix) { return std::get<Dense>(matrix.weight.segments.front().layout); }
 
@@ -138,7 +138,10 @@ void export_compressed_tensors(const SourceModel& source, Quantization format, s
   writer.finish();
 
   const auto copy = [&](const char* name) {
-    if (const std::optional<Bytes> file = source.checkpoint->file(name)) write_whole_file(folder / name, file->text());
+    const std::optional<Bytes> file = source.checkpoint->file(name);
+    if (!file) return;
+    std::filesystem::create_directories((folder / name).parent_path());
+    write_whole_file(folder / name, file->text());
   };
   std::ranges::for_each(kCopiedFiles, copy);
   std::ranges::for_each(kLicenseFiles, copy);  // They must travel with a derived model.

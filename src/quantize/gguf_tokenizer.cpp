@@ -171,6 +171,7 @@ void add_tokenizer_keys(const SourceModel& source, GgufKeys& keys) {
   keys.flag("tokenizer.ggml.add_bos_token", tokenizer.adds_bos);
   keys.flag("tokenizer.ggml.add_eos_token", tokenizer.adds_eos);
   if (!text.chat_template().empty()) keys.text("tokenizer.chat_template", text.chat_template());
+  if (!text.tool_template().empty()) keys.text("tokenizer.chat_template.tool_use", text.tool_template());
 }
 
 }  // namespace millrace

@@ -12,6 +12,8 @@
 namespace millrace {
 namespace {
 
+constexpr const char* kToolTemplateFile = "additional_chat_templates/tool_use.jinja";
+
 std::string template_file_text(const Bytes& file, std::string_view name) {
   const std::string_view text = without_byte_order_mark(file);
   if (!is_valid_utf8(text) || text.find('\0') != std::string_view::npos) {
@@ -47,8 +49,7 @@ jinja::Dict default_variables(const TextOptions& options, const Json& config, co
   };
   add("bos_token", tokenizer.bos());
   add("eos_token", tokenizer.eos());
-  add("unk_token", std::nullopt);
-  add("pad_token", std::nullopt);
+  for (const char* name : {"unk_token", "pad_token", "sep_token", "cls_token", "mask_token"}) add(name, std::nullopt);
   return variables;
 }
 
@@ -78,10 +79,14 @@ struct TextModel::State {
     source = file ? template_file_text(*file, path.empty() ? "chat_template.jinja" : path)
                   : configured_template(config, "default");
     if (source.empty() && !path.empty()) fail("the chat template {} is empty", path);
+    if (const std::optional<Bytes> for_tools = path.empty() ? files(kToolTemplateFile) : std::nullopt) {
+      tool_source = template_file_text(*for_tools, kToolTemplateFile);
+    } else if (!file) {
+      tool_source = configured_template(config, "tool_use");
+    }
     try {
       if (!source.empty()) chat.emplace(source, variables);
-      const std::string for_tools = file ? "" : configured_template(config, "tool_use");
-      if (!for_tools.empty()) tool_chat.emplace(for_tools, variables);
+      if (!tool_source.empty()) tool_chat.emplace(tool_source, variables);
     } catch (const Error& error) {
       if (!path.empty()) fail("the chat template {} cannot be read: {}", path, error.what());
       chat.reset();  // Completions and embeddings do not need it.
@@ -138,6 +143,7 @@ struct TextModel::State {
   std::string model_type;
 
   std::string source;
+  std::string tool_source;
   std::optional<ChatTemplate> chat;
   std::optional<ChatTemplate> tool_chat;
   std::string why_no_chat = "the model has no chat template";
@@ -176,6 +182,7 @@ void TextModel::check_fits(int vocab_size) const {
 
 const Tokenizer& TextModel::tokenizer() const { return state_->tokenizer; }
 const std::string& TextModel::chat_template() const { return state_->source; }
+const std::string& TextModel::tool_template() const { return state_->tool_source; }
 bool TextModel::shows_tools() const { return state_->chat && state_->template_for(true).shows_tools(); }
 std::span<const Token> TextModel::stop_tokens() const { return state_->stop_tokens; }
 std::optional<Token> TextModel::end_of_turn() const { return state_->end_of_turn; }

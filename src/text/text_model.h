@@ -45,6 +45,7 @@ class TextModel {
 
   const Tokenizer& tokenizer() const;
   const std::string& chat_template() const;  // Its source; empty if there is none.
+  const std::string& tool_template() const;  // Likewise, of the one that replaces it where there are tools.
 
   // Whether the template tells the model about ChatOptions::tools. If not, it leaves them out, as in transformers.
   bool shows_tools() const;

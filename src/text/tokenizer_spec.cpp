@@ -22,7 +22,13 @@ std::string token_spelling(const Json& token) {
 TokenizerSpec read_vocabulary_file(const FileSource& files, const Json& config) {
   if (const auto file = files("tokenizer.json")) return read_tokenizer_json(without_byte_order_mark(*file));
   if (const auto file = files("tokenizer.model")) {
-    return looks_like_ranks(file->text()) ? read_ranks(file->text()) : read_sentencepiece(file->text());
+    if (looks_like_ranks(file->text())) return read_ranks(file->text());
+    TokenizerSpec spec = read_sentencepiece(file->text());
+    if (config.value("add_prefix_space", Json()) == false) {
+      spec.dummy_prefix = DummyPrefix::never;
+      spec.strips_leading_space = false;
+    }
+    return spec;
   }
   const auto vocab = files("vocab.json");
   const auto merges = files("merges.txt");

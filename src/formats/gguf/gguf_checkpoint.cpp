@@ -78,6 +78,10 @@ class GgufCheckpoint final : public Checkpoint {
     if (name == "generation_config.json") return owned_text(dump_json(gguf_generation_config(file_.metadata)));
     if (!vocabulary_) return std::nullopt;
     if (name == "tokenizer_config.json") return owned_text(dump_json(vocabulary_->tokenizer_config()));
+    if (name == "additional_chat_templates/tool_use.jinja") {
+      const std::optional<std::string_view> source = file_.metadata.text("tokenizer.chat_template.tool_use");
+      return source ? std::optional(owned_text(std::string(*source))) : std::nullopt;
+    }
     const bool byte_level = vocabulary_->is_byte_level();
     if (name == "tokenizer.json" && byte_level) return owned_text(dump_json(vocabulary_->tokenizer_json()));
     if (name == "tokenizer.model" && !byte_level) return owned_text(vocabulary_->sentencepiece_model());
