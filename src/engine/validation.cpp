@@ -78,9 +78,9 @@ void check_generate(const Request& request, const Generate& task, const EngineIn
   }
 
   check_ids(task.stop_tokens, info.vocab_size, "stop_token_ids");
-  if (task.grammar && !task.stop_tokens.empty()) {
-    fail_request("stop_token_ids",
-                 "`stop_token_ids` cannot be used with a schema, which decides where the output ends");
+  if (task.grammar && (!task.stop_tokens.empty() || task.min_tokens > 0)) {
+    const std::string_view field = task.min_tokens > 0 ? "min_tokens" : "stop_token_ids";
+    fail_request(field, "`{}` cannot be used with a schema, which decides where the output ends", field);
   }
   if (!task.stop.empty() && !has_tokenizer) fail_request("stop", "`stop` needs a tokenizer, and this model has none");
   for (const std::string& stop : task.stop) {

@@ -35,7 +35,11 @@ Detokenizer::Detokenizer(const Tokenizer& tokenizer, const DetokenizerOptions& o
 bool Detokenizer::push(Token token, std::string& out, bool may_stop) {
   if (stopped_) return true;
   std::string_view bytes = tokenizer_->bytes(token);
-  if (bytes.empty() || (skip_special_ && tokenizer_->is_special(token))) return false;
+  if (bytes.empty()) return false;
+  if (skip_special_ && tokenizer_->is_special(token)) {
+    if (may_stop && std::ranges::count(stops_, bytes, &StopString::text) > 0) finish(out);
+    return stopped_;
+  }
   if (std::exchange(strip_space_, false) && bytes.starts_with(' ')) bytes.remove_prefix(1);
 
   const size_t searched = held_.size();
