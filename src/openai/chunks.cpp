@@ -75,9 +75,8 @@ bool ChunkWriter::describe_completion(size_t index, const Event& event, Json& ch
   Choice& state = choices_[index];
   const size_t request = index / format.choices_per_prompt;
   const bool echoes = format.echo && !state.has_begun;
-  const std::span<const Token> echoed = echoes ? call_.requests[request].prompt : std::span<const Token>();
   choice["text"] = echoes ? call_.prompt_texts[request] + event.text : event.text;
-  choice["logprobs"] = format.logprobs ? completion_logprobs(format, echoed, event, state.text_offset) : Json();
+  choice["logprobs"] = format.logprobs ? completion_logprobs(call_, request, echoes, event, state.text_offset) : Json();
   return echoes || !event.text.empty();
 }
 

@@ -25,6 +25,21 @@ std::string_view visible_bytes(const ResponseFormat& format, Token token) {
   return format.skip_special_tokens && tokenizer.is_special(token) ? std::string_view() : tokenizer.bytes(token);
 }
 
+// Takes the next token's share off what is left of an echoed prompt. The tokenizer may have added a BOS or a space, or
+// swallowed white space beside a control token.
+std::string_view take_spelling(const Tokenizer& tokenizer, Token token, std::string_view& rest) {
+  std::string_view bytes = tokenizer.bytes(token);
+  if (bytes.starts_with(' ') && !rest.starts_with(bytes)) bytes.remove_prefix(1);
+  size_t start = rest.starts_with(bytes) ? 0 : std::min(rest.size(), rest.find_first_not_of(" \t\r\n"));
+  if (!rest.substr(start).starts_with(bytes)) {
+    if (tokenizer.is_special(token)) return {};
+    start = 0;  // NFC has changed the text, and the size is the best guess.
+  }
+  const std::string_view taken = rest.substr(0, start + bytes.size());
+  rest.remove_prefix(taken.size());
+  return taken;
+}
+
 std::string spell_token(const ResponseFormat& format, Token token) {
   const std::string_view bytes = format.spell_tokens_as_ids ? "" : format.text->tokenizer().bytes(token);
   if (bytes.empty()) return fmt::format("token_id:{}", token);
@@ -100,27 +115,31 @@ Json chat_logprobs(const ResponseFormat& format, const Event& event, bool starts
   return logprobs;
 }
 
-Json completion_logprobs(const ResponseFormat& format, std::span<const Token> echoed, const Event& event,
-                         size_t& text_offset) {
+Json completion_logprobs(const Call& call, size_t request, bool echoes, const Event& event, size_t& text_offset) {
+  const ResponseFormat& format = call.format;
   Json::array_t tokens;
   Json::array_t values;
   Json::array_t alternatives;
   Json::array_t offsets;
-  bool drops_space = !echoed.empty() && format.text && format.text->tokenizer().strips_leading_space();
-  const auto add = [&](Token token, const PositionLogprobs* position) {
+  const auto add = [&](Token token, const PositionLogprobs* position, std::string_view shown) {
     tokens.emplace_back(spell_token(format, token));
     values.push_back(position != nullptr ? Json(finite_logprob(position->chosen.logprob)) : Json());
     alternatives.push_back(position != nullptr ? alternatives_by_spelling(format, *position) : Json());
     offsets.emplace_back(text_offset);
-    std::string_view bytes = visible_bytes(format, token);
-    if (!bytes.empty() && std::exchange(drops_space, false) && bytes.front() == ' ') bytes.remove_prefix(1);
-    text_offset += unicode::count_characters(bytes);
+    text_offset += unicode::count_characters(shown);
   };
-  if (!echoed.empty()) {
-    add(echoed.front(), nullptr);  // Nothing predicts the first token.
-    for (const PositionLogprobs& position : event.prompt_logprobs) add(position.chosen.token, &position);
+  if (echoes) {
+    std::string_view rest = call.prompt_texts[request];
+    const auto add_echoed = [&](Token token, const PositionLogprobs* position) {
+      add(token, position, format.text ? take_spelling(format.text->tokenizer(), token, rest) : "");
+    };
+    add_echoed(call.requests[request].prompt.front(), nullptr);  // Nothing predicts the first token.
+    for (const PositionLogprobs& position : event.prompt_logprobs) add_echoed(position.chosen.token, &position);
+    text_offset += unicode::count_characters(rest);
   }
-  for (const PositionLogprobs& position : event.logprobs) add(position.chosen.token, &position);
+  for (const PositionLogprobs& position : event.logprobs) {
+    add(position.chosen.token, &position, visible_bytes(format, position.chosen.token));
+  }
 
   Json logprobs;
   logprobs["tokens"] = std::move(tokens);

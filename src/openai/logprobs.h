@@ -20,9 +20,8 @@ std::string decode_prompt(const ResponseFormat& format, std::span<const Token> t
 // beyond it only where a stop string was cut off. `starts_reply`: the choice had no event before this one.
 Json chat_logprobs(const ResponseFormat& format, const Event& event, bool starts_reply);
 
-// The `logprobs` of a completions choice, or of one of its chunks. `echoed` is the prompt if it is to come first.
+// The `logprobs` of a completions choice, or of one of its chunks. With `echoes`, the prompt comes first.
 // `text_offset` counts the characters so far, and is moved on.
-Json completion_logprobs(const ResponseFormat& format, std::span<const Token> echoed, const Event& event,
-                         size_t& text_offset);
+Json completion_logprobs(const Call& call, size_t request, bool echoes, const Event& event, size_t& text_offset);
 
 }  // namespace millrace

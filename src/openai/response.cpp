@@ -38,10 +38,9 @@ void describe_chat_choice(const Call& call, const Event& event, uint64_t tool_ke
 void describe_completion_choice(const Call& call, size_t request, const Event& event, Json& choice) {
   const ResponseFormat& format = call.format;
   const std::vector<Token>& prompt = call.requests[request].prompt;
-  const std::span<const Token> echoed = format.echo ? prompt : std::span<const Token>();
   size_t text_offset = 0;
   choice["text"] = format.echo ? call.prompt_texts[request] + event.text : event.text;
-  choice["logprobs"] = format.logprobs ? completion_logprobs(format, echoed, event, text_offset) : Json();
+  choice["logprobs"] = format.logprobs ? completion_logprobs(call, request, format.echo, event, text_offset) : Json();
   if (format.return_token_ids) choice["prompt_token_ids"] = prompt;
 }
 
