@@ -125,6 +125,12 @@ void add_stop_tokens(const ConfigReader& config, ModelSpec& spec) {
   }
 }
 
+// Each with the value that switches it off.
+constexpr std::string_view kUnappliedSettings = R"({
+    "num_beams": 1, "no_repeat_ngram_size": 0, "typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0, "penalty_alpha": 0,
+    "min_length": 0, "min_new_tokens": 0, "stop_strings": null, "bad_words_ids": null, "sequence_bias": null,
+    "suppress_tokens": null, "begin_suppress_tokens": null, "forced_bos_token_id": null, "forced_eos_token_id": null})";
+
 SamplingDefaults read_sampling(const ConfigReader& config) {
   const auto bounded = [&](const std::string& key, bool allow_zero, bool at_most_one) -> std::optional<float> {
     if (config.find(key) == nullptr) return std::nullopt;
@@ -138,6 +144,12 @@ SamplingDefaults read_sampling(const ConfigReader& config) {
   sampling.min_p = bounded("min_p", true, true);
   sampling.repetition_penalty = bounded("repetition_penalty", false, false);
   if (const Json* top_k = config.find("top_k")) sampling.top_k = *top_k == -1 ? 0 : config.count("top_k");
+  if (!config.flag("do_sample", true)) sampling.temperature = 0;
+  const Json neutral = parse_json(kUnappliedSettings, "the neutral generation settings");
+  for (const auto& [key, off] : neutral.items()) {
+    const Json* value = config.find(key);
+    if (value != nullptr && !value->empty() && *value != off) sampling.unapplied.push_back(key);
+  }
   return sampling;
 }
 

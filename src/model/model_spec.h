@@ -19,6 +19,7 @@ struct SamplingDefaults {
   std::optional<float> top_p;
   std::optional<float> min_p;
   std::optional<float> repetition_penalty;
+  std::vector<std::string> unapplied;  // Keys that change what transformers generates, and that Millrace lacks.
 };
 
 // How a family's layers differ from Llama's.
