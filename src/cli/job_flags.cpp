@@ -51,7 +51,7 @@ void refuse_contradictions(const Flags& flags, const TableSpec& table) {
                  "cannot go with --labels, which are scored and not generated");
   }
   if (flags.given("--embed")) {
-    flags.refuse({"--schema", "--system", "--gold", "--top-p", "--stop", "--ignore-eos", "--stop-on-repetition"},
+    flags.refuse({"--schema", "--system", "--gold", "--top-p", "--stop", "--ignore-eos", "--stop-on-repetition", "--chat-template", "--chat-template-kwargs"},
                  "cannot go with --embed, which uses no chat template and generates nothing");
   } else {
     flags.refuse({"--pooling"}, "needs --embed");
@@ -67,6 +67,7 @@ void refuse_contradictions(const Flags& flags, const TableSpec& table) {
     if (stop.empty()) fail_usage("--stop needs some text");
   }
   if (table.top_p == 0) fail_usage("--top-p must be above 0");
+  if (table.top_p && table.temperature == 0) log_info("note: --top-p has no effect until --temperature is above 0.");
 }
 
 TableSpec complete_table(const Flags& flags, const TableFlags& given) {

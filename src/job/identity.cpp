@@ -184,9 +184,11 @@ std::vector<std::string> identity_changes(const Json& before, const Json& now,
 }
 
 std::vector<std::string_view> changes_allowed_on_retry(const Json& before, const Json& now) {
-  const auto limit = [](const Json& identity) {
+  // A batch file's default depends on the route, so a limit may be added there, and never dropped.
+  const double by_default = now.contains("--prompt") ? kDefaultTableTokens : 0;
+  const auto limit = [by_default](const Json& identity) {
     const Json value = identity.value("--max-tokens", Json());
-    return value.is_number() ? value.get<double>() : kDefaultTableTokens;
+    return value.is_number() ? value.get<double>() : by_default;
   };
   std::vector<std::string_view> allowed;
   if (limit(now) > limit(before)) allowed.emplace_back("--max-tokens");

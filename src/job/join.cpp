@@ -74,6 +74,7 @@ void require_one_whole_job(std::span<const ShardOutput> shards) {
     std::vector<std::string> changes = identity_changes(identity, other_identity, kMayDiffer);
     if (other.shard.count != first.shard.count) changes.emplace_back("the number of shards");
     if (other.path.extension() != first.path.extension()) changes.emplace_back("the output's format");
+    if (other.record.keeps_formulas != first.record.keeps_formulas) changes.emplace_back("--no-escape-formulas");
     if (!changes.empty()) {
       fail("{} and {} are not shards of one job. What differs: {}.", first.path.string(), other.path.string(),
            fmt::join(changes, "; "));

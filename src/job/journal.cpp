@@ -76,6 +76,7 @@ std::string output_line(const OutputRecord& output) {
   record["rows"] = output.rows;
   record["failed_rows"] = output.failed_rows;
   record["finished"] = output.is_finished;
+  if (output.keeps_formulas) record["keeps_formulas"] = true;
   return checked_line("output " + dump_json(record));
 }
 
@@ -86,7 +87,8 @@ OutputRecord read_output_record(const Json& record) {
           static_cast<uint64_t>(integer_in(record, "header_bytes")),
           integer_in(record, "rows", 0, INT32_MAX),
           integer_in(record, "failed_rows", 0, INT32_MAX),
-          record.at("finished").get<bool>()};
+          record.at("finished").get<bool>(),
+          record.value("keeps_formulas", false)};
 }
 
 File open_locked(const std::filesystem::path& path, Journal::Access access) {

@@ -40,6 +40,7 @@ struct OutputRecord {
   int64_t rows = 0;
   int64_t failed_rows = 0;
   bool is_finished = false;
+  bool keeps_formulas = false;  // --no-escape-formulas
 
   bool operator==(const OutputRecord&) const = default;
 };

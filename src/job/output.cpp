@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/log.h"
+#include "job/input/column_names.h"
 #include "base/progress.h"
 #include "base/thread_pool.h"
 #include "job/disk/staged_file.h"
@@ -109,8 +110,12 @@ struct JobOutput::Rendition {
 JobOutput::JobOutput(const JobSpec& spec)
     : output_(writable_path(spec.output)),
       is_parquet_(has_parquet_extension(spec.output)),
-      has_embeddings_(spec.table && spec.table->embed) {
-  if (is_parquet_ && !spec.table) fail_usage("a batch file's results are JSON Lines; Parquet is for tables (--prompt)");
+      has_embeddings_(spec.table && spec.table->embed),
+ keeps_formulas_(spec.table && !spec.table->escape_formulas) {
+  const std::u32string extension = fold_case(spec.output.extension().string());
+  if (!spec.table && (is_parquet_ || extension == U".csv" || extension == U".tsv")) {
+    fail_usage("a batch file's results are JSON Lines; CSV, TSV and Parquet are for tables (--prompt)");
+  }
   if (is_parquet_) require_parquet_writer(output_);
   std::vector<fs::path> written = {output_, journal_path_of(output_), with_suffix(output_, kStagingSuffix)};
   if (!spec.errors.empty() || !spec.table) {
@@ -149,6 +154,7 @@ JobOutput::Rendition JobOutput::render(const JobSource& source, const Journal& j
   record.rows = std::ssize(rows);
   record.failed_rows = std::ranges::count(rows, Outcome::failed, [&](RowNumber row) { return journal.outcome(row); });
   record.is_finished = rows.size() == source.rows.size();
+  record.keeps_formulas = keeps_formulas_;
   if (record.failed_rows > 0) record.errors_name = errors_.filename().string();
 
   const std::string header = source.task->header();

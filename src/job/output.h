@@ -41,6 +41,7 @@ class JobOutput {
   std::filesystem::path errors_;
   bool is_parquet_;
   bool has_embeddings_;
+  bool keeps_formulas_;
 };
 
 std::filesystem::path default_errors_path(const std::filesystem::path& output);

@@ -94,6 +94,9 @@ TEST(Labels, ComeAsAListAsLinesOrAsJson) {
   for (const char* text : {"a b, c", " a b \n\nc\n", R"([ "a b", "c"])"})
     EXPECT_EQ(parse_labels(text), expected) << text;
   EXPECT_EQ(parse_labels("a, b\nc").front(), "a, b");
+  EXPECT_EQ(parse_labels("[\n 1,\n 5\n]"), (std::vector<std::string>{"1", "5"}));
+  EXPECT_EQ(parse_labels("[A],[B]"), (std::vector<std::string>{"[A]", "[B]"}));
+  EXPECT_TRUE(testing::fails_with([] { parse_labels("['a', 'b']"); }, "looks like a JSON array"));
   EXPECT_TRUE(testing::fails_with([] { parse_labels("a,b,a"); }, "twice"));
   EXPECT_TRUE(testing::fails_with([] { parse_labels("a"); }, "two labels"));
 }

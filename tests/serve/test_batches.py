@@ -1,10 +1,12 @@
 """/v1/files and /v1/batches, through OpenAI's own client."""
 
 import json
+import shutil
 
 import pytest
 from openai.types import Batch, FileObject
 from serving import TOY_FLAGS, wait_for
+from toy_weights import write_toy_adapter
 
 import openai
 

@@ -16,14 +16,20 @@ std::string list_labels(std::span<const std::string> labels) {
   return list;
 }
 
+// As opposed to labels that have brackets of their own, as in [A],[B].
+bool is_one_list(std::string_view text) {
+  if (!text.starts_with('[') || !text.ends_with(']')) return false;
+  return text.find(']') == text.size() - 1 || trim_spaces(text.substr(1)).starts_with('"');
+}
+
 std::vector<std::string> split_labels(std::string_view text) {
   std::vector<std::string> labels;
-  if (text.starts_with('[') && text.ends_with(']') && trim_spaces(text.substr(1)).starts_with('"')) {
-    for (const Json& label : parse_json(text, "--labels", ErrorKind::usage)) {
-      if (!label.is_string() || label.get_ref<const std::string&>().empty()) {
-        fail_usage("--labels is a JSON array, so each item must be a string with some text in it");
+  if (is_one_list(text)) {
+    for (const Json& label : parse_json(text, "--labels, which looks like a JSON array,", ErrorKind::usage)) {
+      if (!label.is_number_integer() && (!label.is_string() || label.get_ref<const std::string&>().empty())) {
+        fail_usage("--labels is a JSON array, so each item must be an integer or a string with some text in it");
       }
-      labels.push_back(label.get<std::string>());
+      labels.push_back(label.is_string() ? label.get<std::string>() : dump_json(label));
     }
     return labels;
   }

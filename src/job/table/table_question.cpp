@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/json.h"
+#include "base/log.h"
 #include "engine/engine_view.h"
 #include "grammar/grammar.h"
 #include "job/input/column_names.h"
@@ -30,6 +31,7 @@ TableQuestion::TableQuestion(const JobSpec& spec, const PromptTemplate& prompt, 
   if (!text_) fail("--prompt needs a tokenizer, and {} has none", spec.engine.model);
   if (!table.embed && !engine.info().can_generate)
     fail("{} has no output head: it can only --embed", spec.engine.model);
+  if (prompt.names().empty()) log_warning("the prompt holds no {{column}}, so every row gets the same prompt.");
   if (table.system) system_ = with_labels_listed(*table.system, table.labels);
   if (table.embed) {
     task_ = Embed{spec.pooling};

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "base/json.h"
-#include "base/log.h"
 #include "job/input/column_names.h"
 #include "job/input/json_text.h"
 #include "job/table/prompt_template.h"
@@ -41,7 +40,6 @@ class TableTask final : public JobTask {
         prompt_(table_.prompt, table_.labels),
         writer_(spec.output.empty() ? TableFormat::jsonl : table_format_of(spec.output), input.columns(),
                 own_columns(table_), table_.escape_formulas) {
-    if (prompt_.names().empty()) log_warning("--prompt holds no {{column}}, so every row gets the same prompt.");
     if (!input.is_json() || input.rows() > 0) find_columns();
     for (const std::string& label : table_.labels) folded_labels_.push_back(fold_name(label));
   }
