@@ -45,7 +45,7 @@ struct Classification {
 // Several threads may call at once.
 class LLM {
  public:
-  // `model` and `flags` are as on the command line, as in {"--quantization", "fp8"}.
+  // `model` and `flags` are as on the command line, as in {"--quantization", "fp8"}. It takes no adapters.
   explicit LLM(const std::string& model, const std::vector<std::string>& flags = {});
   LLM(LLM&&) noexcept;
   LLM& operator=(LLM&&) noexcept;

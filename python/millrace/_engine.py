@@ -45,7 +45,7 @@ def engine_flags(model: str | os.PathLike[str], options: Mapping[str, Any]) -> l
     for name, value in options.items():
         flag = "--" + name.replace("_", "-")
         if isinstance(value, bool):
-            flags += [flag] if value else [f"--no-{flag[2:]}"] if name in TOGGLES else []
+            flags.append(flag if value else f"--no-{flag[2:]}" if name in TOGGLES else f"--without={flag}")
         elif name == "lora_modules" and isinstance(value, Mapping):
             flags += [f"{flag}={json.dumps({'name': key, 'path': os.fspath(path)})}" for key, path in value.items()]
         elif isinstance(value, list | tuple):

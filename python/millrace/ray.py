@@ -48,8 +48,9 @@ class Stage:
         adapter: str | None = None,
         **engine_options: Any,
     ) -> None:
-        if temperature and engine_options.get("deterministic") and row_number is None:
-            raise ValueError("to sample deterministically, each row needs a number: name its column in row_number")
+        is_repeatable = engine_options.get("deterministic") or engine_options.get("seed") is not None
+        if temperature and is_repeatable and row_number is None:
+            raise ValueError("to sample repeatably, each row needs a number: name its column in row_number")
         question = question_message(
             prompt=prompt,
             system=system,

@@ -36,7 +36,9 @@ EngineOptions options_of(const std::string& model, std::vector<std::string> flag
   static std::mutex getopt_mutex;
   const std::scoped_lock lock(getopt_mutex);
   flags.push_back("--model=" + model);
-  return read_engine_flags(std::move(flags));
+  EngineOptions options = read_engine_flags(std::move(flags));
+  if (!options.adapters.empty()) fail_usage("--lora-modules: this library's calls cannot pick an adapter. Merge it");
+  return options;
 }
 
 Json body_of(const GenerateOptions& options) {

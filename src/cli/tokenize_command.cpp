@@ -10,6 +10,7 @@
 #include "cli/engine_flags.h"
 #include "formats/checkpoint.h"
 #include "hub/hub.h"
+#include "openai/fields.h"
 #include "text/detokenizer.h"
 #include "text/text_model.h"
 
@@ -54,12 +55,6 @@ class TokenizeCommand final : public Command {
     }
   }
 
-  static bool switch_of(const Json& request, const char* name, bool fallback) {
-    if (!request.contains(name)) return fallback;
-    if (!request[name].is_boolean()) fail("{} must be true or false", name);
-    return request[name];
-  }
-
   Json convert(const TextModel& model, const Json& line) const {
     if (line.is_string()) {
       const MarkedText text(line.get<std::string>(), !options_.parse_control_tokens);
@@ -67,18 +62,22 @@ class TokenizeCommand final : public Command {
     }
     if (line.is_array() && !line.empty() && line[0].is_number()) return decode(model.tokenizer(), line);
     if (line.is_array()) return convert_chat(model, line, {});
-    if (line.contains("messages")) {
-      const auto member = [&](const char* name) { return line.contains(name) ? &line[name] : nullptr; };
-      return convert_chat(model, line["messages"],
-                          {.tools = member("tools"),
-                           .template_kwargs = member("chat_template_kwargs"),
-                           .add_generation_prompt = switch_of(line, "add_generation_prompt", true),
-                           .continue_final_message = switch_of(line, "continue_final_message", false)});
-    }
-    if (!line.contains("prompt") || !line["prompt"].is_string()) {
+    if (!line.contains("messages") && !line.contains("prompt")) {
       fail("expected a string, an array of messages or of ids, or an object with messages or a prompt");
     }
-    const Json tokens = model.encode_prompt(line["prompt"].get<std::string>());
+    Fields fields(line);
+    if (const Json* messages = fields.any("messages")) {
+      const ChatOptions options{.tools = fields.any("tools"),
+                                .template_kwargs = fields.any("chat_template_kwargs"),
+                                .add_generation_prompt = fields.boolean("add_generation_prompt").value_or(true),
+                                .continue_final_message = fields.boolean("continue_final_message").value_or(false)};
+      fields.refuse_unread();
+      return convert_chat(model, *messages, options);
+    }
+    const std::string* prompt = fields.string("prompt");
+    if (prompt == nullptr) fields.refuse("prompt", "must be a string");
+    fields.refuse_unread();
+    const Json tokens = model.encode_prompt(*prompt);
     return prints_text_ ? decode(model.tokenizer(), tokens) : tokens;
   }
 
