@@ -163,6 +163,11 @@ void add_prompt_flags(Flags& flags, EngineOptions& options) {
 void add_toggle(Flags& flags, const std::string& feature, bool& value, std::string help) {
   flags.add("--enable-" + feature, value, "").hidden();
   flags.add_action("--no-enable-" + feature, [&value](const std::string&) { value = false; }, std::move(help));
+  flags.add_check([&flags, feature] {
+    if (flags.given("--enable-" + feature) && flags.given("--no-enable-" + feature)) {
+      fail_usage("--enable-{0} contradicts --no-enable-{0}", feature);
+    }
+  });
 }
 
 void add_capacity_flags(Flags& flags, EngineOptions& options) {

@@ -53,6 +53,9 @@ struct EngineOptions {
   std::vector<std::string> served_model_names;
 };
 
+// Refuses what needs no model to be seen as wrong, before anything is downloaded.
+void check_options(const EngineOptions& options);
+
 // As in Request::adapter: -1 for the empty name. Throws a usage error unless `options` has an adapter of that name.
 int adapter_index(const EngineOptions& options, const std::string& name);
 

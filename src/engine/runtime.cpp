@@ -55,18 +55,6 @@ std::optional<int> choose_gpu(const EngineOptions& options) {
   return index;
 }
 
-// Refuses what needs no model to be seen as wrong, before anything is downloaded.
-void check_options(const EngineOptions& options) {
-  if (options.dtype == DType::f32 && options.fp8_cache) {
-    fail_usage("--dtype float32 rounds no cache entry, so it cannot go with --kv-cache-dtype fp8");
-  }
-  if (!options.chunked_prefill && options.max_num_batched_tokens > 0 &&
-      options.max_num_batched_tokens < options.max_model_len) {
-    fail_usage("without chunked prefill, --max-num-batched-tokens ({}) must be at least --max-model-len ({})",
-               options.max_num_batched_tokens, options.max_model_len);
-  }
-}
-
 std::shared_ptr<const TextModel> load_text(const Checkpoint& checkpoint, const EngineOptions& options, int vocab_size) {
   const FileSource files = [&](const std::string& name) { return checkpoint.file(name); };
   if (!Tokenizer::exists(files)) {
@@ -207,7 +195,7 @@ EngineView view_without_weights(const EngineOptions& options) {
   const std::unique_ptr<Checkpoint> checkpoint =
       open_checkpoint(resolve_model(options.model, {.revision = options.revision, .weights = false}), 1);
   const ModelSpec spec = read_model_spec(*checkpoint);
-  EngineInfo info{.max_model_len = options.max_model_len > 0 ? options.max_model_len : spec.max_context};
+  EngineInfo info{.max_model_len = wanted_context(options, spec)};
   describe_model(spec, info);
   return {options, std::move(info), load_text(*checkpoint, options, spec.vocab_size)};
 }

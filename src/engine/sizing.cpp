@@ -48,6 +48,12 @@ DType choose_dtype(const EngineOptions& options, const ModelSpec& spec, bool is_
   return needs_16_bits && spec.checkpoint_dtype == DType::f32 ? DType::bf16 : spec.checkpoint_dtype;
 }
 
+int wanted_context(const EngineOptions& options, const ModelSpec& spec) {
+  const int context = options.max_model_len > 0 ? options.max_model_len : spec.max_context;
+  const bool must_fit_a_step = !options.chunked_prefill && options.max_num_batched_tokens > 0;
+  return must_fit_a_step ? std::min(context, options.max_num_batched_tokens) : context;
+}
+
 uint64_t spare_bytes(const EngineOptions& options, const MemoryState& memory) {
   const uint64_t reserve = memory.is_gpu ? kGpuReserve : 0;
   uint64_t spare = saturating_minus(memory.free, reserve);
@@ -68,8 +74,7 @@ SchedulerConfig choose_steps(const EngineOptions& options, const ModelSpec& spec
     step.tokens = options.max_num_batched_tokens;
   } else {
     step.tokens = std::max(step.tokens, step.sequences);
-    const int context = options.max_model_len > 0 ? options.max_model_len : spec.max_context;
-    if (!options.chunked_prefill) step.tokens = std::max(step.tokens, context);
+    if (!options.chunked_prefill) step.tokens = std::max(step.tokens, wanted_context(options, spec));
   }
   return {.windows = spec.attention.windows,
           .long_rope_after = spec.long_rope_from,
@@ -102,9 +107,8 @@ Sizing size_engine(const EngineOptions& options, const ModelSpec& spec, const Lo
   const MemoryState loaded = device.memory();
   const uint64_t spare = spare_bytes(options, loaded);
   Sizing sizing{.scheduling = choose_steps(options, spec, loaded.is_gpu, spare),
-                .wanted_context = options.max_model_len > 0 ? options.max_model_len : spec.max_context};
+                .wanted_context = wanted_context(options, spec)};
   SchedulerConfig& config = sizing.scheduling;
-  if (!options.chunked_prefill) sizing.wanted_context = std::min(sizing.wanted_context, config.step_tokens);
 
   // The working memory depends on the context, and the context on what that leaves. So fit it before and after.
   const auto fit_context = [&](int context) {

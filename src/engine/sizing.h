@@ -22,6 +22,9 @@ struct MemoryState {
 
 DType choose_dtype(const EngineOptions& options, const ModelSpec& spec, bool is_gpu);
 
+// The context that the engine has if memory allows.
+int wanted_context(const EngineOptions& options, const ModelSpec& spec);
+
 // What the engine may still take.
 uint64_t spare_bytes(const EngineOptions& options, const MemoryState& memory);
 

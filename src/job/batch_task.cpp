@@ -81,8 +81,11 @@ class BatchTask final : public JobTask {
     const auto number = [&](std::string_view key) { return spelled_number(body.find(key)); };
     if (endpoint != Endpoint::embeddings) {
       const int usual = options_.max_tokens.value_or(endpoint == Endpoint::chat ? 1024 : 16);
-      const double limit = number("max_completion_tokens").value_or(number("max_tokens").value_or(usual));
-      sketch.max_tokens = static_cast<int>(std::clamp(limit, 0.0, 1e6));
+      const std::optional<double> newer = number("max_completion_tokens");
+      const std::optional<double> limit = newer ? newer : number("max_tokens");
+      sketch.max_tokens = static_cast<int>(std::clamp(limit.value_or(usual), 0.0, 1e6));
+      sketch.is_limit_usual = !limit && !options_.max_tokens;
+      sketch.choices = static_cast<int>(std::clamp<double>(number("n").value_or(1), 1, kMaxChoicesPerPrompt));
     }
     if (endpoint == Endpoint::embeddings || number("temperature") == 0 || number("seed")) {
       sketch.twin = digest_of(body_text);

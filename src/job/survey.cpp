@@ -172,17 +172,24 @@ JobSurvey survey_job(JobSource& source, const Plan& plan, const EngineView& engi
   return survey;
 }
 
-JobSurvey survey_job_text(const JobSource& source, const Plan& plan, const JobSpec& spec) {
+JobSurvey survey_job_text(const JobSource& source, const Plan& plan, const JobSpec& spec, int context) {
   const size_t preamble = kTemplateTokens + (spec.table ? spec.table->system.value_or("").size() / kBytesPerToken : 0);
   return Surveyor(source, plan).run([&](RowNumber number) {
     const RowSketch sketch = source.task->sketch(number);
     SurveyedRequest request{.prompt = std::vector<Token>(preamble),
+                            .choices = sketch.choices,
                             .output_len = std::max(sketch.max_tokens, 1),
                             .may_share = spec.engine.prefix_caching && spec.pooling != Pooling::mean};
     for (size_t at = 0; at < sketch.text.size(); at += kBytesPerToken) {
       const std::string_view piece = std::string_view(sketch.text).substr(at, kBytesPerToken);
       request.prompt.push_back(static_cast<Token>(std::hash<std::string_view>()(piece)));
     }
+    if (spec.table && !spec.table->truncate_column.empty()) {
+      const int reserved = sketch.is_limit_usual ? std::min(request.output_len, context / 4) : request.output_len;
+      request.prompt.resize(std::min<size_t>(request.prompt.size(), std::max(context - reserved, 1)));
+    }
+    const int room = context - static_cast<int>(request.prompt.size());
+    if (sketch.is_limit_usual) request.output_len = std::clamp(room, 1, request.output_len);
     return SurveyedRow{.requests = {std::move(request)}};
   });
 }

@@ -38,6 +38,6 @@ JobSurvey survey_job(JobSource& source, const Plan& plan, const EngineView& engi
 
 // The same for a model whose tokenizer is not at hand, by a rule of thumb for English.
 // Of the rows that would fail, it finds only those that cannot be read.
-JobSurvey survey_job_text(const JobSource& source, const Plan& plan, const JobSpec& spec);
+JobSurvey survey_job_text(const JobSource& source, const Plan& plan, const JobSpec& spec, int context);
 
 }  // namespace millrace

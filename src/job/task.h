@@ -24,6 +24,8 @@ struct RowSketch {
   std::string text;            // Rows whose texts start alike have prompts that start alike.
   std::optional<Digest> twin;  // Set if the result follows from the row's content: equal for equal results.
   int max_tokens = 0;
+  bool is_limit_usual = false;  // Nobody asked for `max_tokens`, so the context may lower it.
+  int choices = 1;
   bool is_blank = false;            // It puts nothing of its own into the prompt.
   std::vector<std::string> values;  // Of a table: one for each of the prompt's placeholders.
 };

@@ -52,7 +52,7 @@ Deployment deploy(const ModelSpec& spec, const WeightTally& weights, const Hardw
     fail("--max-model-len is {}, but the model's context is {} tokens", options.max_model_len, spec.max_context);
   }
 
-  Deployment deployment{.spec = spec, .weights = weights};
+  Deployment deployment{.spec = spec, .weights = weights, .dtype = dtype};
   AttentionSpec& attention = deployment.spec.attention;
   attention.cache_dtype = options.fp8_cache ? DType::fp8 : dtype;
   deployment.page_bytes = layer_page_bytes(attention, is_gpu) * spec.cache_slabs;

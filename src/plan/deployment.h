@@ -14,6 +14,7 @@ namespace millrace {
 struct Deployment {
   ModelSpec spec;  // With the cache's type filled in.
   WeightTally weights;
+  DType dtype = DType::bf16;
   bool has_hopper_attention = false;
 
   SchedulerConfig scheduling;

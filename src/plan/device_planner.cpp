@@ -87,6 +87,7 @@ void DevicePlanner::estimate(const Candidate& model, const EngineOptions& engine
                              PlanOption& option) const {
   Deployment deployment;
   try {
+    check_options(engine);
     deployment = deploy(model.spec, tallies_.tally(model, engine, hardware_.is_gpu), hardware_, engine);
   } catch (const Error& error) {
     option.obstacles.push_back({"support", error.what()});

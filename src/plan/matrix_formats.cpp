@@ -55,6 +55,21 @@ void use_gguf_types(const Candidate& model, MatrixFormats& formats) {
   };
 }
 
+// Only 16-bit matrices can be quantised while loading. GGUF's recipes take the tables too.
+void require_plain_gguf(const Candidate& model, Quantization format, MatrixFormats& formats) {
+  MatrixFormats stored;
+  use_gguf_types(model, stored);
+  const bool takes_tables = format == Quantization::q8_0 || format == Quantization::q4_0;
+  formats.layout = [stored, takes_tables, made = formats](const Module& module) {
+    Weight weight = stored.layout(module);
+    if (is_table(module) && !takes_tables) return weight;
+    if (!std::holds_alternative<Dense>(weight.segments.front().layout)) {
+      fail("--quantization {} needs 16-bit weights, but this file is already quantised", made.name);
+    }
+    return made.layout(module);
+  };
+}
+
 // Columns of two neighbouring widths, for a mean of `bits`. The converter's figure counts the scales too, so this errs
 // on the large side.
 Weight exl2_layout(double bits, const Module& module) {
@@ -125,6 +140,7 @@ MatrixFormats matrix_formats(const Candidate& model, const EngineOptions& option
     formats.layout = [=, &spec = model.spec](const Module& module) {
       return recipe_layout(q8_head && module.name == head ? "q8_0" : plan.name, spec, module);
     };
+    if (!by_recipe && plan.at_load && model.stored == "gguf") require_plain_gguf(model, *plan.at_load, formats);
   } else if (model.stored == "gguf") {
     use_gguf_types(model, formats);
   } else {

@@ -3,11 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 #include <optional>
 
 #include "base/log.h"
 #include "base/progress.h"
 #include "engine/runtime.h"
+#include "engine/sizing.h"
 #include "job/survey.h"
 #include "plan/results.h"
 
@@ -57,7 +59,7 @@ std::vector<ModelJob> model_jobs(const PlanQuestion& question, std::span<const C
 
   JobSource source(spec);
   const Plan plan = *make_plan(source, source.rows, [] { return false; });
-  std::optional<ModelJob> from_text;
+  std::map<int, ModelJob> from_text;  // By context.
   std::string estimated;
   std::vector<ModelJob> jobs;
   for (const Candidate& model : models) {
@@ -67,12 +69,14 @@ std::vector<ModelJob> model_jobs(const PlanQuestion& question, std::span<const C
       assumptions.push_back(fmt::format("{} cannot run {} of the rows, which are left out; `run --dry-run` lists them.",
                                         model.name, format_count(job.unusable_rows)));
     } else {
-      if (!from_text) from_text = job_of(survey_job_text(source, plan, spec), question, false);
-      jobs.push_back(*from_text);
+      const int context = wanted_context(spec.engine, model.spec);
+      const auto [job, is_new] = from_text.try_emplace(context);
+      if (is_new) job->second = job_of(survey_job_text(source, plan, spec, context), question, false);
+      jobs.push_back(job->second);
       estimated += (estimated.empty() ? "" : ", ") + model.name;
     }
   }
-  if (from_text) {
+  if (!from_text.empty()) {
     assumptions.push_back("Tokens are estimated at four bytes each" +
                           (question.models.empty() ? "; name models to have them counted."
                                                    : " for " + estimated + ", for want of a tokenizer."));

@@ -131,9 +131,13 @@ class ResultReader {
     if (!result.has("score")) return "have no score";
     if (has_random_weights(result)) return "scored random weights";
     if (result.has("adapter")) return "scored an adapter";
+    if (result.has("protocol") && DataFields(result.object("protocol"), result.what()).has("subjects")) {
+      return "scored only some subjects";
+    }
     const std::optional<Candidate>& model = model_named(result.text("model"));
+    if (!model) return "scored \"" + printable(result.text("model")) + "\", which is neither here nor in the catalogue";
     measurements.scores.push_back({.model = result.text("model"),
-                                   .entry = model ? model->entry : nullptr,
+                                   .entry = model->entry,
                                    .quantization = text_or(result, "quantization", "none"),
                                    .fp8_cache = has_fp8_cache(result),
                                    .task = result.text("task"),

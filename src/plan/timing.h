@@ -34,7 +34,7 @@ class Effort {
   Effort() = default;
   void add(Work work, double seconds) { serial_[static_cast<size_t>(work)] += seconds; }
   void add_steps(const StepRun& run, const Deployment& deployment, const Hardware& hardware);
-  void add_multiply(double steps, double rows, const MatrixTally& matrices, const Hardware& hardware);
+  void add_multiply(double steps, double rows, const MatrixTally& matrices, DType dtype, const Hardware& hardware);
   void add_attention(const JobShape& job, const Deployment& deployment, const Card& card);
 
   std::array<double, kWorkKinds> serial_{};

@@ -6,6 +6,7 @@ import os
 import subprocess
 
 import pytest
+from jobs import request_line
 
 BIG_JOB = ["--num-prompts", 2_000_000, "--input-len", 400, "--output-len", 30]
 PLAIN = ["-q", "none", "--kv-cache-dtype", "auto"]
@@ -198,6 +199,39 @@ def test_without_a_tokenizer_it_says_that_it_estimates(plan, tmp_path):
     job = answer["options"][0]["job"]
     assert job["tokens_estimated"] and job["output_len"] == 5 and 100 < job["input_len"] < 120
     assert "for want of a tokenizer" in answer["advice"]
+
+
+def test_without_a_tokenizer_choices_truncation_and_the_context_count(plan, tmp_path):
+    def counted(*flags):
+        [option] = plan(MISTRAL, "--gpu", "h100", "-q", "fp8", "--kv-cache-dtype", "fp8", *flags)["options"]
+        assert option["fits"]
+        return [option["job"][name] for name in ["num_prompts", "input_len", "output_len"]]
+
+    (tmp_path / "in.jsonl").write_text(json.dumps(request_line(0, prompt="Hi", n=8)))
+    assert counted("-i", "in.jsonl")[0] == 8
+    (tmp_path / "in.csv").write_text("text\n" + "word" * 1000)
+    table = ["-i", "in.csv", "--prompt", "{text}"]
+    assert sum(counted(*table, "--max-model-len", 1100)[1:]) == 1100
+    whole_steps = ["--no-enable-chunked-prefill", "--max-num-batched-tokens", 512]
+    assert counted(*table, "--truncate", "text", "--max-tokens", 12, *whole_steps) == [1, 500, 12]
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"), [({"protocol": {"subjects": ["law"]}}, "some subjects"), ({"model": "prod"}, '"prod", which')]
+)
+def test_a_score_of_something_else_is_left_out_aloud(plan, tmp_path, fields, words):
+    score = {"model": "mistralai/Mistral-7B-Instruct-v0.3", "task": "mmlu", "n": 5, "score": 0.2} | fields
+    answer = plan(MISTRAL, "--gpu", "h100", "--results", write_json(tmp_path / "eval.json", results=[score]))
+    assert words in answer["text"] and answer["options"][0]["scores"]["mmlu"]["score"] > 0.5
+
+
+def test_float32_gains_nothing_from_integer_kernels_and_takes_no_fp8_cache(plan):
+    def options(*flags):
+        return plan(MISTRAL, "--gpu", "cpu", "--memory-limit", "64GiB", "--output-len", 1, *flags)["options"]
+
+    [rounded], [exact] = (options("-q", "q4_0", "--dtype", dtype) for dtype in ["bfloat16", "float32"])
+    assert exact["hours"] > 1.5 * rounded["hours"]
+    assert not any(option["fits"] for option in options("--dtype", "float32", "--kv-cache-dtype", "fp8"))
 
 
 def test_a_small_cell_does_not_stand_for_a_large_job(plan, tmp_path):

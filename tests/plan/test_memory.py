@@ -41,6 +41,14 @@ def test_a_config_alone_gives_the_engines_memory_to_the_byte(result_of, tmp_path
     assert_same_memory(result_of, model, "--load-format", "dummy", "-q", quantization, "--kv-cache-dtype", cache)
 
 
+def test_a_gguf_file_is_quantised_only_from_16_bits(result_of, tmp_path):
+    model = random_model("llama", **SIZES)
+    for quantization in ["int4", "q8_0"]:
+        assert_same_memory(result_of, write_gguf(model, tmp_path / "plain.gguf", "F16"), "-q", quantization)
+    options = result_of("plan", write_gguf(model, tmp_path / "small.gguf", "Q8_0"), *CPU, "-q", "int4,q4_0")["options"]
+    assert ["16-bit weights" in option["obstacles"][0]["reason"] for option in options] == [True, True]
+
+
 def test_quantising_while_loading(result_of, tmp_path):
     model = save_model(random_model("llama", **SIZES), tmp_path)
     for quantization in ["fp8", "int4", "q8_0", "q4_0"]:

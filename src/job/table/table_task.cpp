@@ -50,6 +50,7 @@ class TableTask final : public JobTask {
     RowSketch sketch{.text = prompt_.fill(values)};
     sketch.is_blank = !values.empty() && std::ranges::all_of(values, &std::string_view::empty, trim_spaces);
     if (generates) sketch.max_tokens = spec_.max_tokens.value_or(kDefaultTableTokens);
+    sketch.is_limit_usual = !spec_.max_tokens;
     if (table_.temperature == 0) {
       Digester digester;
       for (const std::string& value : values) digester.add_part(value);
