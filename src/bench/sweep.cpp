@@ -68,6 +68,11 @@ Json sweep_settings(const Sweep& sweep) {
                      {"tpot", value_or_null(sweep.limits.tpot)},
                      {"e2e", value_or_null(sweep.limits.e2e)}}}};
   if (!sweep.prompt_format.empty()) settings["prompt_format"] = sweep.prompt_format;
+  if (const EngineOptions& options = sweep.stages[0].engine; !sweep.dataset.empty() && sweep.url.empty()) {
+    settings["chat_template"] = unless_unset(options.chat_template_file);
+    settings["chat_template_kwargs"] = unless_unset(options.chat_template_kwargs);
+    settings["parse_control_tokens"] = options.parse_control_tokens;
+  }
   for (const Stage& stage : sweep.stages) {
     const EngineOptions& options = stage.engine;
     settings["models"].push_back(sweep.url.empty() ? engine_settings(options) : Json{{"model", options.model}});

@@ -1,10 +1,12 @@
 // `millrace bench`: speed, memory, energy and cost.
+#include <algorithm>
 #include <random>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "bench/engine_target.h"
 #include "bench/suite.h"
 #include "bench/sweep.h"
@@ -121,6 +123,12 @@ class BenchCommand : public Command {
   void aim_at_engines() {
     refuse_flags_of(kServerGroup, "needs --url");
     if (engines_.models.empty()) fail_usage("MODEL or --url is required");
+    flags_->refuse({"--lora-modules"}, "cannot go with bench, whose requests pick no adapter. Use serve and --url");
+    if (sweep_.dataset.empty()) {
+      flags_->refuse({"--chat-template", "--chat-template-kwargs", "--parse-control-tokens"},
+                     "needs --dataset FILE: other prompts are random token ids");
+    }
+    if (flags_->given("--served-model-name")) log_info("note: --served-model-name has no effect: cells go by MODEL.");
     engines_.common.workload = scheduling_ == "batch" ? Workload::batch : Workload::interactive;
     sweep_.open = make_engine_target;
   }
@@ -134,6 +142,11 @@ class BenchCommand : public Command {
     sweep_.url = server_.url;
     if (server_.prompt_format != "auto") sweep_.prompt_format = server_.prompt_format;
     sweep_.open = [this](const EngineOptions& options) { return make_url_target(server_, options.model); };
+  }
+
+  void refuse_overridden(std::string_view name, int Load::* field) const {
+    const auto sets_it = [field](const std::string& workload) { return parse_workload(workload, {}).*field > 0; };
+    if (std::ranges::all_of(workloads_, sets_it)) flags_->refuse({name}, "has no effect: every workload sets its own");
   }
 
   std::vector<Load> loads() const {
@@ -151,6 +164,9 @@ class BenchCommand : public Command {
     sweep_axis(all, &Load::concurrency, concurrencies_);
     sweep_axis(all, &Load::request_rate, rates_);
     if (!workloads_.empty()) {
+      refuse_overridden("--shared-prefix-len", &Load::shared_prefix_len);
+      refuse_overridden("--num-prompts", &Load::num_prompts);
+      refuse_overridden("--concurrency", &Load::concurrency);
       const std::vector<Load> bases = std::exchange(all, {});
       for (const std::string& workload : workloads_) {
         for (const Load& base : bases) all.push_back(parse_workload(workload, base));

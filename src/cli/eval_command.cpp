@@ -122,6 +122,12 @@ class EvalCommand final : public Command {
     refuse_unless({"mmlu", "gsm8k"}, {"--shots"});
     refuse_unless({"mmlu", "gsm8k", "humaneval", "mt_bench", "table"}, {"--chat"});
     refuse_unless({"gsm8k", "humaneval", "mt_bench", "table"}, {"--max-tokens"});
+    if (flags_->given("--labels") && !flags_->given("--url")) {  // The table's answers are then scored, not written.
+      refuse_unless({"gsm8k", "humaneval", "mt_bench"}, {"--max-tokens"});
+    }
+    if (!options().chat && !has_task("mt_bench") && !has_task("table")) {
+      flags_->refuse({"--chat-template", "--chat-template-kwargs"}, "needs --chat: these tasks' prompts are raw text");
+    }
     refuse_unless({"mmlu"}, {"--subjects"});
     refuse_unless({"humaneval"}, {"--pass-at", "--attempts", "--code-temperature"});
     refuse_unless({"mt_bench"}, {"--judge", "--judge-url"});

@@ -132,10 +132,6 @@ void add_job_flags(Flags& flags, JobSpec& spec) {
   flags.add_check([&flags, &spec, given] {
     if (flags.given("--prompt")) {
       spec.table = complete_table(flags, *given);
-      if (spec.max_tokens && (spec.table->embed || !spec.table->labels.empty())) {
-        log_info("note: --max-tokens has no effect: nothing is generated for --labels or --embed.");
-        spec.max_tokens.reset();
-      }
       return;
     }
     flags.refuse(

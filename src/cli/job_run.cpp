@@ -35,7 +35,13 @@ void JobRun::declare(Flags& flags, std::string input_help) {
   const std::string outer_group = flags.group("Tables");
   flags.add("--adapter NAME", spec.adapter, "Answer with this one of --lora-modules");
   flags.group(outer_group);
-  flags.add_check([this, &flags] { check_adapter(flags, spec); });
+  flags.add_check([this, &flags] {
+    check_adapter(flags, spec);
+    if (spec.max_tokens && spec.table && (spec.table->embed || !spec.table->labels.empty())) {
+      log_info("note: --max-tokens has no effect: nothing is generated for --labels or --embed.");
+      spec.max_tokens.reset();
+    }
+  });
 
   flags.group("The run");
   flags.add("--retry-failed", spec.retry_failed, "Do the failed rows again, perhaps with a higher --max-tokens");

@@ -76,6 +76,7 @@ Json settings_json(const Evaluation& evaluation) {
           {"judge_url", evaluation.judge_server ? Json(evaluation.judge_server->url) : Json()},
           {"limit", value_or_null(job.selection.limit)},
           {"sample", value_or_null(job.selection.sample)},
+          {"revision", job.engine.revision.empty() ? Json() : Json(job.engine.revision)},
           {"seed", job.engine.seed},
           {"deterministic", job.engine.deterministic}};
 }
@@ -149,14 +150,20 @@ class Evaluator {
     if (digest.empty()) digest = digest_model(options);
     Json identity = engine_identity(options, digest);
     identity["--device"] = options.device;
+    // What decides the context, which may cut prompts and answers short.
     identity["--max-model-len"] = options.max_model_len;
+    identity["--memory-limit"] = options.memory_limit;
+    identity["--gpu-memory-utilization"] = options.gpu_memory_utilization;
+    identity["--max-num-batched-tokens"] = options.chunked_prefill ? 0 : options.max_num_batched_tokens;
     return identity;
   }
 
   Json blank_result(const Trial& trial) const {
     const Candidate& candidate = *trial.candidate;
     const TaskInfo& info = trial.task->info();
-    Json result = {{"model", candidate.name}, {"label", candidate.label}, {"task", info.name}, {"metric", info.metric}};
+    // Not --served-model-name: by this, report and plan match a score with a speed.
+    const std::string& model = candidate.adapter >= 0 ? candidate.name : candidate.options.model;
+    Json result = {{"model", model}, {"label", candidate.label}, {"task", info.name}, {"metric", info.metric}};
     for (const char* name : {"score", "ci95", "n", "total", "failed", "first_failure", "error", "quantization",
                              "kv_cache_dtype", "dtype", "device", "adapter", "judge", "baseline", "reference"}) {
       result[name] = nullptr;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -30,7 +31,7 @@ struct Write {
   int max_tokens = 0;  // Or what the context leaves.
   std::vector<std::string> stop;
   float temperature = 0;
-  float top_p = 1;
+  std::optional<float> top_p = 1;  // Unset: a server's own.
   uint64_t seed = 0;
   std::string schema;  // JSON text. For a server alone.
 };

@@ -67,7 +67,7 @@ class ServerResponder final : public Responder {
       body["messages"] = write.prompt.messages;
     }
     if (write.temperature > 0) {
-      body["top_p"] = shortest_decimal(write.top_p);
+      if (write.top_p) body["top_p"] = shortest_decimal(*write.top_p);
       body["seed"] = write.seed >> 33;  // Every server takes 31 bits.
     }
     // The others are applied to the answer.

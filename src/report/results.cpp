@@ -84,6 +84,7 @@ std::string engine_flags_of(const Entry& settings) {
 
 Setup read_setup(const Entry& entry, const Source& source, const std::string& url) {
   Setup setup{.model = entry.required_text("model"),
+              .revision = source.revision,
               .random_weights = entry.flag("random_weights"),
               .device = entry.has("device") ? entry.text("device") : source.device,
               .quantization = entry.text("quantization"),
@@ -245,6 +246,7 @@ void read_result_file(const std::filesystem::path& path, Results& results) {
     fail("{} is not a result file: give what bench, eval or plan wrote with --json", path.string());
   }
   const Entry settings = file.part("settings");
+  const std::vector<Entry> engines = file.has("cells") ? settings.list("models") : std::vector<Entry>();
   const size_t index = results.sources.size();
   const Source& source = results.sources.emplace_back(
       Source{.name = printable(path.filename().string()),
@@ -252,6 +254,7 @@ void read_result_file(const std::filesystem::path& path, Results& results) {
              .version = file.text("version"),
              .device = settings.has("url") ? settings.text("url") : file.part("hardware").text("device"),
              .cpu = file.part("hardware").text("cpu"),
+             .revision = (engines.empty() ? settings : engines.front()).text("revision"),
              .price_per_hour = settings.reading("price_per_hour"),
              .complete = file.flag("complete", true)});
   for (const Entry& entry : file.list("cells")) results.cells.push_back(read_cell(entry, settings, source));

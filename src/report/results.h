@@ -16,6 +16,7 @@ inline constexpr const char* kInteractiveFlag = " --scheduling interactive";
 // A model in one format on one device.
 struct Setup {
   std::string model;
+  std::string revision;
   bool random_weights = false;
   std::string device;        // Or a server's URL.
   std::string quantization;  // Empty for a server, which does not tell.
@@ -94,7 +95,7 @@ struct PlanOption {
 struct Source {
   std::string name;
   std::string kind;  // bench, eval or plan.
-  std::string version, device, cpu;
+  std::string version, device, cpu, revision;
   Reading price_per_hour;
   bool complete = true;
 };

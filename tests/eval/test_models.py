@@ -86,6 +86,14 @@ def test_formats_are_held_against_the_unquantised_model_and_kept(evaluate, toy_m
     assert again["results"] == first["results"] and again["stderr"].count("kept from an earlier run") == 4
 
 
+def test_answers_under_a_shorter_context_are_not_reused_and_an_alias_is_only_the_label(evaluate, toy_model):
+    flags = [toy_model, *TOY_FLAGS, "--tasks=gsm8k", "--shots=0", "--limit=1", "--max-tokens=20"]
+    evaluate(*flags, "--no-enable-chunked-prefill", "--max-num-batched-tokens=32")
+    document = evaluate(*flags)
+    assert "kept from an earlier run" not in document["stderr"]
+    assert [(result["model"], result["label"]) for result in document["results"]] == [(str(toy_model), "toy")]
+
+
 def test_a_format_that_cannot_load_does_not_stop_the_rest(evaluate, tmp_path, text):
     folder = save_model(random_model("llama"), tmp_path / "model")
     results = evaluate(folder, *EXACT, "-q", "awq,fp8", "--text", text, code=1)["results"]

@@ -228,6 +228,7 @@ def test_a_server_that_cannot_do_a_task_gets_no_score(evaluate, data, task, choi
         (["--tasks=gsm8k", "--window=8"], 2, "is for perplexity"),
         (["--tasks=mmlu", "--shots=6"], 2, "only 5"),
         (["--subjects=art"], 2, "mill_lore"),
+        (["--chat-template=t"], 2, "needs --chat"),
         (["--temperature=1"], 2, "--input"),
         (["-i", "t.csv", "--prompt=x"], 2, "--gold"),
         (["--quantization=fp8"], 2, "cannot change a server"),

@@ -162,6 +162,14 @@ def test_engine_settings_reach_the_label_and_the_command(report_on):
     assert first_command(verdict)[7:] == ["--max-num-seqs", "32", "--memory-limit", str(24 << 30), "--deterministic"]
 
 
+def test_two_revisions_are_two_setups_and_the_command_names_the_winner(report, tmp_path):
+    def results(revision, rate):
+        settings = {"models": [{"revision": revision}]}
+        return write_results(tmp_path / f"{rate}.json", cells=[cell("org/a", "fp8", 64, rate)], settings=settings)
+
+    assert "--revision 'new one'" in report(results("new one", 900), results("old", 800))["Verdict"]
+
+
 def test_regressions_against_a_baseline(millrace, report, tmp_path):
     def results(name, rates, accuracy, **last):
         cells = [cell("m", "fp8", users, rate, tpot_ms=None) for users, rate in rates.items()]

@@ -88,7 +88,7 @@ class Table final : public Task {
     Write write{.max_tokens = spec_.max_tokens.value_or(kDefaultTableTokens),
                 .stop = table_.stop,
                 .temperature = table_.temperature,
-                .top_p = table_.top_p.value_or(1),
+                .top_p = table_.top_p,
                 .seed = random_bits(spec_.engine.seed, row),
                 .schema = table_.schema};
     if (table_.system) {

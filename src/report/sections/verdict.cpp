@@ -62,6 +62,7 @@ void add_run_command(Section& section, const Names& names, const Setup& setup) {
   command +=
       setup.random_weights ? "MODEL" : (setup.model.starts_with('-') ? "--model " : "") + shell_word(setup.model);
   command += " -i requests.jsonl -o results.jsonl";
+  if (!setup.revision.empty() && !setup.random_weights) command += " --revision " + shell_word(setup.revision);
   if (at_load) command += " --quantization " + format;
   if (setup.dtype == "float32" || (format == "none" && setup.dtype == "float16")) command += " --dtype " + setup.dtype;
   if (setup.fp8_cache) command += " --kv-cache-dtype fp8";
