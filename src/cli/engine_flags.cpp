@@ -254,7 +254,9 @@ EngineOptions read_engine_flags(std::vector<std::string> arguments) {
   add_engine_flags(flags, options);
   // A keyword of Python's that is False. It changes nothing, but must not hide a name that means nothing.
   const auto require_switch = [&flags](const std::string& name) {
-    const auto is_it = [&](const Flag& flag) { return flag.value_name.empty() && std::ranges::count(flag.names, name) > 0; };
+    const auto is_it = [&](const Flag& flag) {
+      return flag.value_name.empty() && std::ranges::count(flag.names, name) > 0;
+    };
     if (std::ranges::none_of(flags.all(), is_it)) fail_usage("there is no switch {}", name);
   };
   flags.add_action("--without SWITCH", require_switch, "").hidden();

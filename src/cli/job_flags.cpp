@@ -51,7 +51,8 @@ void refuse_contradictions(const Flags& flags, const TableSpec& table) {
                  "cannot go with --labels, which are scored and not generated");
   }
   if (flags.given("--embed")) {
-    flags.refuse({"--schema", "--system", "--gold", "--top-p", "--stop", "--ignore-eos", "--stop-on-repetition", "--chat-template", "--chat-template-kwargs"},
+    flags.refuse({"--schema", "--system", "--gold", "--top-p", "--stop", "--ignore-eos", "--stop-on-repetition",
+                  "--chat-template", "--chat-template-kwargs"},
                  "cannot go with --embed, which uses no chat template and generates nothing");
   } else {
     flags.refuse({"--pooling"}, "needs --embed");

@@ -21,11 +21,12 @@ class ServeCommand : public Command {
     flags.add("--state-dir DIR", options_.state_dir,
               "Where files and batches are kept. Default: ~/.local/state/millrace/port-N");
     const auto set_tool_format = [this](const std::string& name) {
-      options_.tool_format = static_cast<ToolFormat>(std::ranges::find(kToolParserNames, name) - kToolParserNames.begin());
+      options_.tool_format =
+          static_cast<ToolFormat>(std::ranges::find(kToolParserNames, name) - kToolParserNames.begin());
     };
     flags
         .add_action("--tool-call-parser NAME", set_tool_format,
-             "How the model writes a tool call. Default: told from its template")
+                    "How the model writes a tool call. Default: told from its template")
         .one_of(std::vector<std::string>(kToolParserNames.begin(), kToolParserNames.end()));
     flags.add_action("--enable-auto-tool-choice", [](const std::string&) {}, "").hidden();
     flags.add_action("--enable-prompt-tokens-details", [](const std::string&) {}, "").hidden();

@@ -159,7 +159,8 @@ Runtime load_runtime(const EngineOptions& options, std::unique_ptr<Backend> back
   if (options.max_model_len > spec.max_context) {
     fail_usage("--max-model-len is {}, but the model's context is {} tokens", options.max_model_len, spec.max_context);
   }
-  for (const std::string& key : spec.sampling.unapplied) log_warning("{} in generation_config.json is not applied", key);
+  for (const std::string& key : spec.sampling.unapplied)
+    log_warning("{} in generation_config.json is not applied", key);
 
   Runtime runtime;
   EngineInfo& info = runtime.info;

@@ -52,10 +52,11 @@ class EngineResponder final : public Responder {
   Request request_for(const Write& write) const {
     Request request{.prompt = encode(write.prompt, write.prompt.text.empty())};
     const int room = engine_.info().max_model_len - static_cast<int>(request.prompt.size());
-    request.task = Generate{.sampling = {.temperature = write.temperature, .top_p = write.top_p.value_or(1), .seed = write.seed},
-                            .max_tokens = std::clamp(room, 1, write.max_tokens),
-                            .stop = write.stop,
-                            .continues_text = !write.prompt.text.empty()};
+    request.task =
+        Generate{.sampling = {.temperature = write.temperature, .top_p = write.top_p.value_or(1), .seed = write.seed},
+                 .max_tokens = std::clamp(room, 1, write.max_tokens),
+                 .stop = write.stop,
+                 .continues_text = !write.prompt.text.empty()};
     return request;
   }
 

@@ -97,7 +97,8 @@ std::filesystem::path snapshot_of(const FileQuery& query, const std::string& rev
   static std::map<std::pair<FileQuery, std::string>, std::filesystem::path> known;
   const std::lock_guard lock(mutex);
   try {
-    std::string& commit = commits.try_emplace({query.repo, revision}, revision.empty() ? "main" : revision).first->second;
+    std::string& commit =
+        commits.try_emplace({query.repo, revision}, revision.empty() ? "main" : revision).first->second;
     std::filesystem::path& snapshot = known[{query, revision}];
     if (snapshot.empty()) snapshot = find_snapshot(query, commit);
     commit = snapshot.filename().string();

@@ -7,8 +7,8 @@
 namespace millrace {
 
 struct HubOptions {
-  std::string revision;  // A branch, tag or commit. Empty: main.
-  bool weights = true;   // False: the config, tokenizer and template are enough.
+  std::string revision;   // A branch, tag or commit. Empty: main.
+  bool weights = true;    // False: the config, tokenizer and template are enough.
   bool licenses = false;  // With the weights, their licence and notices.
 };
 

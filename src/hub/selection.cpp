@@ -15,9 +15,17 @@ constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kShardIndexFile = "model.safetensors.index.json";
 
 constexpr std::array kCompanionFiles = {
-    "generation_config.json", "quantize_config.json",  "quant_config.json", "tokenizer.json",
-    "tokenizer.model",        "tokenizer_config.json", "added_tokens.json", "special_tokens_map.json",
-    "chat_template.jinja",    "chat_template.json", "additional_chat_templates/tool_use.jinja",
+    "generation_config.json",
+    "quantize_config.json",
+    "quant_config.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/tool_use.jinja",
 };
 
 // The end of an error message, for a repository that has GGUF files.

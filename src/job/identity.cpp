@@ -47,10 +47,11 @@ Paths model_files(const std::filesystem::path& model, bool with_weights) {
   add_present(model, {"tokenizer.json"}, files);
   if (files.empty()) add_present(model, {"tokenizer.model"}, files);
   if (files.empty()) add_present(model, {"vocab.json", "merges.txt"}, files);
-  add_present(model,
-              {"config.json", "generation_config.json", "tokenizer_config.json", "chat_template.jinja",
-               "quantize_config.json", "quant_config.json", "added_tokens.json", "special_tokens_map.json", "additional_chat_templates/tool_use.jinja"},
-              files);
+  add_present(
+      model,
+      {"config.json", "generation_config.json", "tokenizer_config.json", "chat_template.jinja", "quantize_config.json",
+       "quant_config.json", "added_tokens.json", "special_tokens_map.json", "additional_chat_templates/tool_use.jinja"},
+      files);
   if (!with_weights) return files;
   std::set<std::filesystem::path> weights;
   for (const auto& entry : std::filesystem::directory_iterator(model)) {

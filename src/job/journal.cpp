@@ -81,14 +81,10 @@ std::string output_line(const OutputRecord& output) {
 }
 
 OutputRecord read_output_record(const Json& record) {
-  return {record.at("digest").get<std::string>(),
-          record.at("errors_digest").get<std::string>(),
-          record.at("errors_name").get<std::string>(),
-          static_cast<uint64_t>(integer_in(record, "header_bytes")),
-          integer_in(record, "rows", 0, INT32_MAX),
-          integer_in(record, "failed_rows", 0, INT32_MAX),
-          record.at("finished").get<bool>(),
-          record.value("keeps_formulas", false)};
+  return {record.at("digest").get<std::string>(),      record.at("errors_digest").get<std::string>(),
+          record.at("errors_name").get<std::string>(), static_cast<uint64_t>(integer_in(record, "header_bytes")),
+          integer_in(record, "rows", 0, INT32_MAX),    integer_in(record, "failed_rows", 0, INT32_MAX),
+          record.at("finished").get<bool>(),           record.value("keeps_formulas", false)};
 }
 
 File open_locked(const std::filesystem::path& path, Journal::Access access) {

@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "base/log.h"
-#include "job/input/column_names.h"
 #include "base/progress.h"
 #include "base/thread_pool.h"
 #include "job/disk/staged_file.h"
+#include "job/input/column_names.h"
 #include "job/python/parquet.h"
 
 namespace millrace {
@@ -111,7 +111,7 @@ JobOutput::JobOutput(const JobSpec& spec)
     : output_(writable_path(spec.output)),
       is_parquet_(has_parquet_extension(spec.output)),
       has_embeddings_(spec.table && spec.table->embed),
- keeps_formulas_(spec.table && !spec.table->escape_formulas) {
+      keeps_formulas_(spec.table && !spec.table->escape_formulas) {
   const std::u32string extension = fold_case(spec.output.extension().string());
   if (!spec.table && (is_parquet_ || extension == U".csv" || extension == U".tsv")) {
     fail_usage("a batch file's results are JSON Lines; CSV, TSV and Parquet are for tables (--prompt)");

@@ -46,7 +46,7 @@ struct Selection {
 };
 
 struct JobSpec {
-  EngineOptions engine;      // Those of the engine that will run it.
+  EngineOptions engine;         // Those of the engine that will run it.
   std::string engine_identity;  // As JSON text, for an engine that is loaded already. Default: from its files.
 
   std::filesystem::path input;

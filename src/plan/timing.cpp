@@ -63,7 +63,8 @@ void Effort::add_steps(const StepRun& run, const Deployment& deployment, const H
   const WeightTally& weights = deployment.weights;
   const double skipped = weights.weights_after_cache / weights.layers.weights * (1 - run.output_rows / run.rows);
   add_multiply(run.steps * (1 - skipped), run.rows, weights.layers, deployment.dtype, hardware);
-  add_multiply(run.steps * std::min(run.output_rows, 1.0), std::max(run.output_rows, 1.0), weights.head, deployment.dtype, hardware);
+  add_multiply(run.steps * std::min(run.output_rows, 1.0), std::max(run.output_rows, 1.0), weights.head,
+               deployment.dtype, hardware);
 
   const double value_bytes = hardware.is_gpu ? sizeof(uint16_t) : sizeof(float);
   const double row_bytes = value_bytes * spec.layers * row_op_values(spec, weights.layers.kind, hardware.is_gpu);
@@ -72,7 +73,8 @@ void Effort::add_steps(const StepRun& run, const Deployment& deployment, const H
   add(Work::launch, run.steps * spec.layers * kLayerLaunchSeconds);
 }
 
-void Effort::add_multiply(double steps, double rows, const MatrixTally& matrices, DType dtype, const Hardware& hardware) {
+void Effort::add_multiply(double steps, double rows, const MatrixTally& matrices, DType dtype,
+                          const Hardware& hardware) {
   const Card& card = hardware.card;
   MatrixKind kind = matrices.kind;
   double bytes = matrices.bytes;
@@ -94,8 +96,7 @@ void Effort::add_multiply(double steps, double rows, const MatrixTally& matrices
   const bool in_fp8 = kind == MatrixKind::fp8 && card.fp8_flops > 0;
   // FP32 rounds no input, so it has no use for the integer kernels.
   const Work computing = dtype == DType::f32 ? Work::multiply_dense : kComputing[static_cast<size_t>(kind)];
-  multiplies_.push_back({kReading[static_cast<size_t>(kind)], computing,
-                         steps * bytes / card.bytes_per_s,
+  multiplies_.push_back({kReading[static_cast<size_t>(kind)], computing, steps * bytes / card.bytes_per_s,
                          steps * 2 * rows * matrices.weights / (in_fp8 ? card.fp8_flops : card.fp16_flops)});
 }
 

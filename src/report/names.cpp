@@ -55,7 +55,8 @@ std::string format_name(const Setup& setup) {
   const bool is_plain = setup.quantization == "none";
   std::string name = known != nullptr ? std::string(known->name) : is_plain ? "unquantised" : setup.quantization;
   if (!is_plain && setup.dtype == "float32") name += " in FP32";
-  return name + (setup.fp8_cache ? " + FP8 cache" : "") + (setup.revision.empty() ? "" : " at " + setup.revision) + setup.flags;
+  return name + (setup.fp8_cache ? " + FP8 cache" : "") + (setup.revision.empty() ? "" : " at " + setup.revision) +
+         setup.flags;
 }
 
 int format_rank(const Setup& setup) {

@@ -64,7 +64,8 @@ const Cell& best_buy(const Cells& cells) {
 
 bool same_answers(const Setup& left, const Setup& right) {
   const auto key = [](const Setup& setup) {
-    return std::tuple(setup.model, setup.revision, setup.quantization, setup.fp8_cache, setup.is_server ? setup.device : "");
+    return std::tuple(setup.model, setup.revision, setup.quantization, setup.fp8_cache,
+                      setup.is_server ? setup.device : "");
   };
   return !left.random_weights && !right.random_weights && key(left) == key(right);
 }
