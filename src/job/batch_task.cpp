@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "base/thread_pool.h"
 #include "job/input/json_text.h"
+#include "openai/parameters.h"
 #include "openai/request_parser.h"
 #include "openai/response.h"
 
