@@ -53,6 +53,10 @@ struct Job::State {
     resumes = can_resume(identity);
     if (!resumes && !spec.overwrite) output.require_unclaimed(journal);
     record = {dump_json(identity), source.input.rows(), resumes ? journal.job()->stamp : new_job_stamp(spec.engine)};
+    // An earlier release did not list the flags that are new since, and that is no reason to write to its journal.
+    if (resumes && identity_changes(parse_json(journal.job()->identity, "the journal"), identity, {}).empty()) {
+      record.identity = journal.job()->identity;
+    }
     earlier_seconds = resumes ? journal.seconds_spent() : 0;
     find_work();
     if (work.empty()) return;

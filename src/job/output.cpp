@@ -114,7 +114,8 @@ JobOutput::JobOutput(const JobSpec& spec)
       keeps_formulas_(spec.table && !spec.table->escape_formulas) {
   const std::u32string extension = fold_case(spec.output.extension().string());
   if (!spec.table && (is_parquet_ || extension == U".csv" || extension == U".tsv")) {
-    fail_usage("a batch file's results are JSON Lines; CSV, TSV and Parquet are for tables (--prompt)");
+    fail_usage("a batch file's results are JSON Lines, not {}. If the input is a table, give --prompt",
+               spec.output.extension().string());
   }
   if (is_parquet_) require_parquet_writer(output_);
   std::vector<fs::path> written = {output_, journal_path_of(output_), with_suffix(output_, kStagingSuffix)};

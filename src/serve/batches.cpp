@@ -20,7 +20,7 @@ namespace millrace {
 namespace {
 
 constexpr std::string_view kBatchIdPrefix = "batch_";
-constexpr const char* kSettingsFile = "settings.json";
+constexpr const char* kSettingsFile = "settings.json";  // Its format is that of the batch's record.
 constexpr auto kRetryPause = std::chrono::minutes(1);
 
 bool has_ended(const Json& batch) {

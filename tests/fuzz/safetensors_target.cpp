@@ -97,8 +97,9 @@ std::vector<std::string> safetensors_seeds() {
       quantized(
           R"("quant_method": "gptq", "bits": 3, "group_size": -1, "checkpoint_format": "gptq_v2")",
           R"("m.qweight": ["I32", [6, 8], []], "m.qzeros": ["I32", [1, 1], [9]], "m.scales": ["BF16", [1, 8], []])"),
-      quantized(R"("quant_method": "fp8", "weight_block_size": [3, 48])",
-                R"("m.weight": ["F8_E4M3", [8, 64], []], "m.weight_scale_inv": ["F32", [3, 2], [1056964608]])"),
+      quantized(
+          R"("quant_method": "fp8", "weight_block_size": [3, 48])",
+          R"("m.weight": ["F8_E4M3", [8, 64], [0, 56, 126, 254]], "m.weight_scale_inv": ["F32", [3, 2], [1056964608]])"),
       quantized(R"("quant_method": "exl2")",
                 R"("m.q_weight": ["I32", [7, 32], []], "m.q_groups": ["I16", [4], [5, 0, 2, 5]],
                    "m.q_scale": ["I32", [2, 4], []], "m.q_scale_max": ["F16", [2], [14336]],

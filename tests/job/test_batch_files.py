@@ -82,6 +82,36 @@ def test_echo_scores_the_prompt(shop):
     assert logprobs["top_logprobs"][3]["b"] == logprobs["token_logprobs"][3] < 0
 
 
+def test_offsets_count_an_echoed_control_token_and_a_stop_string_may_spell_one(shop):
+    echo = {"prompt": "<|im_start|>ab", "echo": True, "logprobs": 1, "max_tokens": 1, "logit_bias": {"99": 100}}
+    marked = [chat(logit_bias={"256": 100}, stop=stop) for stop in ["<|im_start|>", "im_start"]]
+    echoed, stopped, unstopped = (body["choices"][0] for body in answers(shop, [echo, *marked]))
+    assert (echoed["text"], echoed["logprobs"]["text_offset"]) == ("<|im_start|>abc", [0, 12, 13, 14])
+    assert (stopped["finish_reason"], unstopped["finish_reason"]) == ("stop", "length")
+
+
+def test_do_sample_is_honoured_and_other_generation_settings_are_named(shop):
+    shop.model = shutil.copytree(shop.model, shop / "model")
+    settings = {"do_sample": False, "suppress_tokens": [5], "bad_words_ids": [], "num_beams": 1}
+    (shop.model / "generation_config.json").write_text(json.dumps(settings))
+    by_default, greedy = answers(shop, [chat(temperature=None), chat()], "--deterministic")
+    assert by_default["choices"] == greedy["choices"]
+    log = shop.run("in.jsonl", "again.jsonl")
+    assert log.count("is not applied") == 1 and "suppress_tokens" in log
+
+
+def test_a_retry_may_add_a_token_limit_and_never_drops_one(shop):
+    shop.write_lines("in.jsonl", [request_line(0, prompt="Hi", guided_json={"const": "x" * 30})])
+    shop.run("in.jsonl", "out.jsonl", code=3)
+    shop.run("in.jsonl", "out.jsonl", "--retry-failed", "--max-tokens", 99)
+    assert "--max-tokens (was 99, now not given)" in shop.run("in.jsonl", "out.jsonl", "--retry-failed", code=1)
+
+
+def test_results_do_not_pass_for_a_table(shop):
+    shop.write_lines("in.jsonl", [request_line(0, prompt="Hi")])
+    assert "JSON Lines" in shop.run("in.jsonl", "out.CSV", code=2)
+
+
 def test_token_ids_need_no_tokenizer(shop):
     (shop / "bare").mkdir()
     shutil.copy(shop.model / "config.json", shop / "bare")
@@ -151,6 +181,8 @@ REFUSED = [
     (chat(logit_bias={"258": 1}), "logit_bias"),
     (chat(stop=[""]), "stop"),
     (chat(response_format={"type": "yaml"}), "response_format.type"),
+    (chat(response_format={"type": "json_object"}, min_tokens=2), "min_tokens"),
+    (chat(tools=[{"type": "function", "function": {"name": "f", "input_schema": {}}}]), "tools[0].function.input_s"),
     (chat("x" * 5000), "prompt"),
     ({"prompt": ["fits", "x" * 5000]}, "prompt"),
     ({"prompt": [1, -1]}, "prompt"),

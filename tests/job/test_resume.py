@@ -204,6 +204,8 @@ def test_join_refuses_anything_but_the_whole_job(shop, millrace):
     assert "missing: 1/2" in refusal("0.csv")
     assert "both shard 0" in refusal("0.csv", "0.csv", "1.csv")
     assert "--seed" in refusal("0.csv", "other.csv")
+    shop.run("in.csv", "raw.csv", *TABLE, "--shard", "1/2", "--no-escape-formulas")
+    assert "--no-escape-formulas" in refusal("0.csv", "raw.csv")
     (shop / "1.csv").write_text("edited")
     assert "has changed" in refusal("0.csv", "1.csv")
     journal = shop / "1.csv.journal"

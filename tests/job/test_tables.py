@@ -200,6 +200,7 @@ def test_a_dry_run_reports_and_writes_nothing(shop):
         (["--prompt", "{text"], 2, "for braces"),
         (["--prompt", "{text}", "--truncate", "team"], 2, "does not use"),
         (["--prompt", "{text}", "--labels", "a,b", "--embed"], 2, "cannot go with --labels"),
+        (["--prompt", "{text}", "--embed", "--chat-template", "t"], 2, "uses no chat template"),
         (["--prompt", "{text}", "--shard", "2/2"], 2, "from 0 to N-1"),
         (["--prompt", "{text}", "-o", "out.xlsx"], 2, ".csv, .tsv, .jsonl or .parquet"),
         (["--prompt", "{text}", "-o", "absent/out.csv"], 1, "does not exist"),

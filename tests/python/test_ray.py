@@ -130,6 +130,15 @@ def test_a_job_that_cannot_start_says_why_and_spares_the_old_output(cluster, sho
     assert (shop / "ray.parquet").read_text() == "precious"
 
 
+@pytest.mark.parametrize("option", ["seed=0", "deterministic=True"])
+def test_repeatable_sampling_needs_row_numbers(option):
+    stage = f"import millrace.ray; millrace.ray.Stage('model', prompt='{{text}}', temperature=1, {option})"
+    assert (
+        "row_number"
+        in subprocess.run([sys.executable, "-c", stage], capture_output=True, text=True, check=False).stderr
+    )
+
+
 def test_the_plain_binary_says_how_to_get_ray(millrace, toy_model):
     log = millrace("ray", toy_model, "-i", os.devnull, "-o", "out.csv", "--prompt", "{text}", code=1).stderr
     assert "pip install '.[ray]'" in log

@@ -126,6 +126,23 @@ def test_a_tokenizer_setting_that_gguf_cannot_hold_is_named(millrace, tmp_path):
     assert "tokenizer's normalizer" in warnings and "tokenizer's ignore_merges" in warnings
 
 
+@pytest.mark.parametrize("form", ["fp8", "q8_0"])
+def test_the_template_for_tools_is_read_as_transformers_saves_it_and_passed_on(millrace, tmp_path, form):
+    source = save_model(family_model("qwen2"), tmp_path / "source")
+    TOKENIZERS["qwen2"](source)
+    templates = {"default": "{{ messages[0].content }}", "tool_use": "{{ tools[0].type }}{{ sep_token }}"}
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(source, chat_template=templates, sep_token="</s>")
+    tokenizer.save_pretrained(source)
+    request = {"messages": [{"role": "user", "content": "Hi"}], "tools": [{"type": "function"}]}
+    expected = tokenizer.apply_chat_template(request["messages"], request["tools"], tokenize=False)
+
+    def rendered(model):
+        return json.loads(millrace("tokenize", model, "--text", input=json.dumps(request)).stdout)
+
+    assert rendered(source) == expected == "function</s>"
+    assert rendered(quantize(millrace, source, form)).startswith("function")
+
+
 def give_outliers(model):
     """Makes a few inputs of each multiply large, as they are in trained models, and leaves the model's function be."""
     config = model.config

@@ -80,7 +80,8 @@ def test_every_template_renders_as_jinja2_does(tokenize, test_data, toy_model, t
                 if messages[0] == system[0] and "Be brief" not in (text or ""):
                     continue  # It is moved to a user's turn.
                 lines.append(given | {"chat_template_kwargs": variables})
-                expected.append(None if messages is WITH_TOOLS and "degrees" not in (text or "") else text)
+                is_lost = messages is WITH_TOOLS and not all(word in (text or "") for word in ["degrees", "1.5"])
+                expected.append(None if is_lost else text)
         (tmp_path / "template").write_text(source)
         flags = ["--text", "--chat-template", tmp_path / "template", "--chat-template-kwargs", '{"bos_token": "<s>"}']
         assert tokenize(toy_model, lines, *flags, code=3 if None in expected else 0) == expected
@@ -207,6 +208,8 @@ def test_openais_spellings_mean_what_templates_expect(tokenize, toy_model):
             "arguments is not valid",
         ),
         ({"messages": PLAIN[0], "chat_template_kwargs": {"messages": []}}, "cannot set messages"),
+        ({"prompt": "a", "add_special_tokens": False}, "add_special_tokens"),
+        ({"messages": PLAIN[0], "chat_template": "a"}, "chat_template"),
     ],
 )
 def test_bad_messages_are_refused_by_field(line, cause, millrace, toy_model):

@@ -121,6 +121,15 @@ def test_trained_sentencepiece(byte_fallback, tokenize, tmp_path):
     assert_same(texts, tokenize(tmp_path, texts), processor.encode(texts))
 
 
+def test_the_config_can_take_away_the_leading_space(tokenize, tmp_path):
+    from transformers import LlamaTokenizer
+
+    spaced = train_sentencepiece(tmp_path, byte_fallback=True).encode("a b")
+    (tmp_path / "tokenizer_config.json").write_text('{"add_prefix_space": false}')
+    expected = LlamaTokenizer.from_pretrained(tmp_path).encode("a b", add_special_tokens=False)
+    assert tokenize(tmp_path, ["a b"]) == [expected] != [spaced]
+
+
 @pytest.mark.parametrize("name", ["llama", "mistral"])
 def test_a_megabyte_of_one_character_leaves_its_neighbours_alone(name, family, tokenize):
     runs = [character * 1_000_000 for character in "q ."]
