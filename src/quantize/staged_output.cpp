@@ -24,7 +24,7 @@ void sync_folder_entries(const std::filesystem::path& folder) {
 uint64_t size_on_disk(const std::filesystem::path& path) {
   if (!std::filesystem::is_directory(path)) return std::filesystem::file_size(path);
   uint64_t total = 0;
-  for (const auto& entry : std::filesystem::directory_iterator(path)) total += entry.file_size();
+  for (const auto& entry : std::filesystem::directory_iterator(path)) total += size_on_disk(entry.path());
   return total;
 }
 

@@ -133,10 +133,8 @@ def test_a_job_that_cannot_start_says_why_and_spares_the_old_output(cluster, sho
 @pytest.mark.parametrize("option", ["seed=0", "deterministic=True"])
 def test_repeatable_sampling_needs_row_numbers(option):
     stage = f"import millrace.ray; millrace.ray.Stage('model', prompt='{{text}}', temperature=1, {option})"
-    assert (
-        "row_number"
-        in subprocess.run([sys.executable, "-c", stage], capture_output=True, text=True, check=False).stderr
-    )
+    process = subprocess.run([sys.executable, "-c", stage], capture_output=True, text=True, check=False)
+    assert "name its column in row_number" in process.stderr
 
 
 def test_the_plain_binary_says_how_to_get_ray(millrace, toy_model):

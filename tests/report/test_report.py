@@ -249,6 +249,6 @@ def test_the_files_that_the_commands_write(millrace, report, toy_model, tmp_path
     millrace("eval", *engine, *table, "--quantization=none,q8_0", "--json", tmp_path / "eval.json")
     sections = report(*tmp_path.glob("*.json"))
     assert {"Memory by format", "Batch sweep", "Plan"} <= sections.keys()
-    assert "on rows.csv, 3 items" in sections["Quality"] and "Compared item by item" in sections["Quality"]
+    assert "on rows.csv, column team, 3 items" in sections["Quality"] and "Compared item by item" in sections["Quality"]
     assert "Random weights" in sections["Verdict"]
     assert json.loads((tmp_path / "plan.json").read_text())["options"][0]["command"] in sections["Verdict"]
