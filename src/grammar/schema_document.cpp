@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <utility>
@@ -62,6 +63,26 @@ const Json* child_of(const Json& parent, const std::string& name) {
 
 void add_new_name(std::vector<std::string>& names, const std::string& name) {
   if (std::ranges::count(names, name) == 0) names.push_back(name);
+}
+
+bool describes_values(const Json& schema) {
+  constexpr std::array kKeywords = {"enum", "const", "allOf", "anyOf", "oneOf", "$ref", "items", "prefixItems",
+                                    "properties", "additionalProperties", "patternProperties", "propertyNames"};
+  return std::ranges::any_of(kKeywords, [&](const char* keyword) { return schema.contains(keyword); });
+}
+
+// What a schema that says nothing was meant to say: the contents of a wrapper, a property that is not under
+// `properties`, or definitions that nothing refers to. To JSON Schema these are annotations.
+const Json* find_misplaced_schema(const Json& schema) {
+  const auto type = schema.find("type");
+  if (describes_values(schema) || (type != schema.end() && *type != "object")) return nullptr;
+  for (const auto& [key, value] : schema.get_ref<const Json::object_t&>()) {
+    if (key == "default" || key == "example" || key.starts_with("x-")) continue;
+    if (key == "$defs" || key == "definitions" ? type == schema.end() : value.contains("type") || describes_values(value)) {
+      return &value;
+    }
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -136,6 +157,9 @@ void SchemaDocument::check_keywords(const Json& schema) const {
     if ((keyword == "pattern" || keyword == "format") && !value.is_string()) refuse(&value, "expected a string");
     if (keyword == "type" && (value.is_null() || value.is_object())) refuse(&value, "expected a string or an array");
     if (keyword == "uniqueItems" && !value.is_boolean()) refuse(&value, "expected true or false");
+  }
+  if (const Json* misplaced = find_misplaced_schema(schema)) {
+    refuse(misplaced, "a schema has no effect here. Give it by itself, or under \"properties\" if it is a field's");
   }
 }
 

@@ -309,6 +309,9 @@ def test_formats(name, parse, examples, probe, toy_model):
         (INTEGER | {"minimum": 1.2, "maximum": 1.8}, "", "no value"),
         ({"$ref": "#"}, "", "no value"),
         (5, "", "a schema is"),
+        ({"name": "answer", "strict": True, "schema": {"type": "boolean"}}, "/schema", "no effect here"),
+        ({"type": "object", "size": {"enum": [1]}}, "/size", "no effect here"),
+        ({"$defs": {"size": {"enum": [1]}}}, "/$defs", "no effect here"),
     ],
 )
 def test_what_cannot_be_enforced_is_refused_with_its_path(part, place, cause, probe, toy_model):
