@@ -97,6 +97,8 @@ TEST(Labels, ComeAsAListAsLinesOrAsJson) {
   EXPECT_EQ(parse_labels("[\n 1,\n 5\n]"), (std::vector<std::string>{"1", "5"}));
   EXPECT_EQ(parse_labels("[A],[B]"), (std::vector<std::string>{"[A]", "[B]"}));
   EXPECT_TRUE(testing::fails_with([] { parse_labels("['a', 'b']"); }, "looks like a JSON array"));
+  for (const char* text : {R"({"0": "a", "1": "b"})", R"("a","b")", "('a', 'b')", "a,\nb"})
+    EXPECT_TRUE(testing::fails_with([&] { parse_labels(text); }, "one label a line")) << text;
   EXPECT_TRUE(testing::fails_with([] { parse_labels("a,b,a"); }, "twice"));
   EXPECT_TRUE(testing::fails_with([] { parse_labels("a"); }, "two labels"));
 }

@@ -181,6 +181,30 @@ def test_the_adapter_that_is_named_answers(shop):
     assert '--adapter (was "strong", now "mild")' in shop.run(*table, "mild", code=1)
 
 
+@pytest.mark.parametrize(
+    ("name", "contents", "warning"),
+    [
+        ("in.csv", 'id,text\n1,"a ""b"""\n2,"He said \\"hi\\" to me"\n', "not read as quoted, first at line 3"),
+        ("in.tsv", 'id\ttext\n1\t"So" it is\n2\t"def f():\n\treturn"\n', "not read as quoted, first at line 3"),
+        ("in.json", '{"id": {"0": 1, "1": 2}, "text": {"0": "a", "1": "b"}}\n', 'orient="records"'),
+    ],
+)
+def test_a_doubtful_reading_is_warned_of(shop, name, contents, warning):
+    (shop / name).write_text(contents)
+    assert warning in shop.run(name, "out.jsonl", *ASK)
+
+
+@pytest.mark.parametrize(
+    ("task", "gold", "accuracy"),
+    [(["--labels", "2,a long label"], "-2", 0), (["--labels", "a_b,a long label"], "A-B", 1), (["--schema", "s"], "1", 1)],
+)
+def test_gold_keeps_its_sign_and_may_be_a_string_of_digits(shop, task, gold, accuracy):
+    (shop / "s").write_text('{"const": "1"}')
+    shop.write_csv("in.csv", [("text", "gold"), ("a", gold)])
+    shop.run("in.csv", "out.csv", "--prompt", "{text}", "--gold", "gold", *task)
+    assert shop.summary["accuracy"] == accuracy
+
+
 def test_a_dry_run_reports_and_writes_nothing(shop):
     shop.write_csv("in.csv", [*TICKETS, (4, "x" * 5000, ""), TICKETS[1]])
     report = shop.run("in.csv", "out.csv", *ASK, "--dry-run", "--price-per-hour", 2)

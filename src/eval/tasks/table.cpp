@@ -150,7 +150,7 @@ class Table final : public Task {
 
   int find_label(std::string_view text) const {
     auto found = std::ranges::find(table_.labels, text);
-    if (found == table_.labels.end()) found = std::ranges::find(table_.labels, fold_name(text), fold_name);
+    if (found == table_.labels.end()) found = std::ranges::find(table_.labels, fold_label(text), fold_label);
     return found != table_.labels.end() ? static_cast<int>(found - table_.labels.begin()) : -1;
   }
 

@@ -52,6 +52,19 @@ std::u32string fold_name(std::string_view name) {
   return folded;
 }
 
+std::u32string fold_label(std::string_view label) {
+  label = trim_spaces(label);
+  const auto is_in_word = [label](size_t at) { return at < label.size() && (label[at] < '0' || label[at] > '9'); };
+  std::u32string folded;
+  size_t start = 0;
+  for (size_t at = 0; (at = label.find('-', at)) != std::string_view::npos; ++at) {
+    if (at > 0 && is_in_word(at - 1) && is_in_word(at + 1)) continue;
+    folded += fold_name(label.substr(start, at - start)) + U'-';
+    start = at + 1;
+  }
+  return folded + fold_name(label.substr(start));
+}
+
 std::vector<size_t> matching_columns(std::span<const std::string> columns, std::string_view name) {
   const std::u32string folded = fold_name(name);
   std::vector<size_t> exact;

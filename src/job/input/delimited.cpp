@@ -40,6 +40,7 @@ struct RawCell {
   size_t end = 0;
   bool is_quoted = false;
   bool has_open_quote = false;
+  bool has_stray_quote = false;
 };
 
 RawCell read_cell(std::string_view text, size_t start, char delimiter) {
@@ -52,7 +53,7 @@ RawCell read_cell(std::string_view text, size_t start, char delimiter) {
   }
   size_t end = start;
   while (!ends_cell(text, end, delimiter)) ++end;
-  return {text.substr(start, end - start), end, false, opens_quote && close >= end};
+  return {text.substr(start, end - start), end, false, opens_quote && close >= end, opens_quote};
 }
 
 struct SampledRecord {
@@ -110,6 +111,13 @@ HeaderMerit judge_header(std::span<const SampledRecord> records, size_t index, s
           .width = cells.size()};
 }
 
+size_t usual_width(std::span<const SampledRecord> records) {
+  std::vector<size_t> widths;
+  for (const SampledRecord& record : records) widths.push_back(record.cells.size());
+  std::ranges::sort(widths);
+  return widths.empty() ? 0 : widths[(widths.size() - 1) / 2];
+}
+
 }  // namespace
 
 DelimitedRecord read_delimited_record(std::string_view text, char delimiter, std::vector<std::string>* cells) {
@@ -120,6 +128,7 @@ DelimitedRecord read_delimited_record(std::string_view text, char delimiter, std
     // In a file of one column, "" is how an empty value differs from a blank line.
     if (!trim_spaces(cell.text).empty() || (cell.is_quoted && delimiter == kNoDelimiter)) record.is_blank = false;
     record.has_open_quote |= cell.has_open_quote;
+    record.has_stray_quote |= cell.has_stray_quote;
     record.size = cell.end;
     if (ends_cell(text, cell.end, kNoDelimiter)) break;
   }
@@ -140,7 +149,7 @@ DelimitedLayout find_delimited_layout(std::string_view text, const DelimitedHint
       if (best && merit <= *best) continue;
       best = merit;
       const SampledRecord& header = records[index];
-      layout = {merit.width == 1 ? kNoDelimiter : delimiter, header.cells, header.offset, header.end, index > 0};
+      layout = {merit.width == 1 ? kNoDelimiter : delimiter, header.cells, header.offset, header.end, usual_width(std::span(records).subspan(index + 1)), index > 0};
     }
   }
   return layout;

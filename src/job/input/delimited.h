@@ -18,6 +18,7 @@ struct DelimitedRecord {
   size_t full_size = 0;  // and with it.
   bool is_blank = true;
   bool has_open_quote = false;  // A cell starts with a quote that nothing closes, and is read to the delimiter.
+  bool has_stray_quote = false;  // A cell starts with a quote and is not a quoted cell.
 };
 
 // Reads the record at the start of `text`, and its cells if they are wanted. Quotes follow RFC 4180; a cell whose
@@ -35,6 +36,7 @@ struct DelimitedLayout {
   std::vector<std::string> columns;  // Empty for a blank file.
   size_t header_offset = 0;
   size_t body_offset = 0;
+  size_t usual_width = 0;  // Most of the first rows have at least so many cells.
   bool has_title = false;  // There is text above the header.
 };
 

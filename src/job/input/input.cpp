@@ -31,6 +31,14 @@ bool looks_like_json(std::string_view text) {
   return text.substr(first).starts_with('[') && (second == "{" || second == "]");
 }
 
+// As pandas writes a table by default: each member is a whole column.
+bool holds_columns(std::string_view text) {
+  if (text.size() > kMaxRowBytes) return false;
+  const JsonMembers object = split_json_object(text);
+  const auto is_column = [](const JsonMember& member) { return member.value.find_first_of("[{") == 0; };
+  return object.is_whole && !object.members.empty() && std::ranges::all_of(object.members, is_column);
+}
+
 // Files that end their lines with CR alone have no LF near their start.
 char line_end_of(std::string_view text) {
   const std::string_view head = text.substr(0, kMaxRowBytes);
@@ -79,20 +87,30 @@ class Input::Scanner {
                line_at(layout.header_offset));
     }
     input_.delimiter_ = layout.delimiter;
+    input_.usual_width_ = layout.usual_width;
     input_.columns_ = std::move(layout.columns);
     input_.pads_delimiters_ = std::all_of(input_.columns_.begin() + 1, input_.columns_.end(), [](const auto& name) {
       return name.starts_with(' ') && !name.ends_with(' ');
     });
     for (const std::string& column : input_.columns_) digester_.add_part(column);
 
+    int64_t first_doubtful_line = 0;
     for (size_t at = layout.body_offset; at < text_.size();) {
       DelimitedRecord record = read_delimited_record(text_.substr(at), layout.delimiter);
-      if (const size_t own_line = unquoted_tsv_line(text_.substr(at, record.size)); own_line > 0) {
-        record = read_delimited_record(text_.substr(at, own_line), layout.delimiter);
-      }
+      const size_t own_line = unquoted_tsv_line(text_.substr(at, record.size));
+      if (own_line > 0) record = read_delimited_record(text_.substr(at, own_line), layout.delimiter);
+      const bool is_doubtful = layout.delimiter == '\t' ? own_line > 0 : record.has_stray_quote;
+      if (is_doubtful && first_doubtful_line == 0) first_doubtful_line = line_at(at);
       if (!record.is_blank) add_row(at, record.size);
       at += record.full_size;
     }
+    if (first_doubtful_line == 0) return;
+    log_warning(
+        "some cells of {} start with a quote and are not read as quoted, first at line {}: {}. Such a cell keeps its "
+        "quotes and ends at the next delimiter or line break.",
+        input_.name(), first_doubtful_line,
+        layout.delimiter == '\t' ? "its lines look like rows of their own, which JSON Lines would settle"
+                                 : R"(a quote within quotes must be written "", and not \" or ")");
   }
 
   // Many programs write TSV without quoting, where two stray quotes would weld rows together. If the record's first
@@ -116,6 +134,10 @@ class Input::Scanner {
       for (size_t at = first; at < text_.size();) at = add_json_value(at);  // Indented, as jq writes.
     } else {
       scan_json_lines();
+    }
+    if (gathers_keys_ && input_.rows() == 1 && holds_columns(text_.substr(first))) {
+      log_warning("{} is one JSON object, and so one row. If it holds columns, save it with orient=\"records\".",
+                  input_.name());
     }
   }
 
@@ -285,7 +307,10 @@ void Input::split_delimited_row(std::string_view text, TableRow& row) const {
   const bool is_utf8 = is_valid_utf8(text);
   const DelimitedRecord record =
       read_delimited_record(is_utf8 ? text : replace_invalid_utf8(text), *delimiter_, &cells);
-  while (cells.size() > columns_.size() && trim_spaces(cells.back()).empty()) cells.pop_back();
+  // Some files end every row with a delimiter. In any other, a blank cell too many may be one that was pushed along.
+  if (cells.size() <= usual_width_) {
+    while (cells.size() > columns_.size() && trim_spaces(cells.back()).empty()) cells.pop_back();
+  }
   // Surplus cells stay in the last column, so that the output loses none of them.
   for (size_t i = 0; i < cells.size(); ++i) {
     if (i < columns_.size()) {

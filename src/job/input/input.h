@@ -82,6 +82,7 @@ class Input {
   uint64_t opened_bytes_;
   std::optional<char> delimiter_;
   bool pads_delimiters_ = false;
+  size_t usual_width_ = 0;
   std::vector<std::string> columns_;
   std::unordered_map<std::string, size_t> json_columns_;
   std::deque<Place> places_;  // Grows without copying itself.

@@ -33,10 +33,17 @@ std::vector<std::string> split_labels(std::string_view text) {
     }
     return labels;
   }
+  const auto refuse = [](std::string_view what) {
+    fail_usage(R"(--labels {}. Give A,B,C, one label a line, or a JSON array such as ["A", "B"])", what);
+  };
+  if (text.starts_with('{') || text.find_first_of("\"'") == (text.starts_with('(') ? 1U : 0U)) {
+    refuse("starts with a brace or a quote, which would become part of a label");
+  }
   const char separator = text.find('\n') != std::string_view::npos ? '\n' : ',';
   for (size_t start = 0; start < text.size();) {
     const size_t end = std::min(text.size(), text.find(separator, start));
     const std::string_view label = trim_spaces(text.substr(start, end - start));
+    if (label.ends_with(',')) refuse("has a line that ends in a comma");
     if (!label.empty()) labels.emplace_back(label);
     start = end + 1;
   }

@@ -41,7 +41,7 @@ class TableTask final : public JobTask {
         writer_(spec.output.empty() ? TableFormat::jsonl : table_format_of(spec.output), input.columns(),
                 own_columns(table_), table_.escape_formulas) {
     if (!input.is_json() || input.rows() > 0) find_columns();
-    for (const std::string& label : table_.labels) folded_labels_.push_back(fold_name(label));
+    for (const std::string& label : table_.labels) folded_labels_.push_back(fold_label(label));
   }
 
   RowSketch sketch(RowNumber row) const override {
@@ -150,20 +150,21 @@ class TableTask final : public JobTask {
     const Cell* cell = gold_ ? row.find(*gold_) : nullptr;
     const std::string_view gold = cell != nullptr ? trim_spaces(cell->text) : "";
     if (gold.empty()) return Grade::none;
-    if (!table_.labels.empty() && std::ranges::count(folded_labels_, fold_name(gold)) == 0) return Grade::unknown_label;
+    if (!table_.labels.empty() && std::ranges::count(folded_labels_, fold_label(gold)) == 0) return Grade::unknown_label;
     return result.outcome != Outcome::failed && matches_gold(trim_spaces(output), gold) ? Grade::right : Grade::wrong;
   }
 
   bool matches_gold(std::string_view output, std::string_view gold) const {
     if (output == gold) return true;
     if (!table_.labels.empty()) {
-      return std::ranges::count(table_.labels, gold) == 0 && fold_name(output) == fold_name(gold);
+      return std::ranges::count(table_.labels, gold) == 0 && fold_label(output) == fold_label(gold);
     }
     if (table_.schema.empty()) return fold_case(output) == fold_case(gold);
+    if (output == json_string(gold)) return true;  // The schema is that of a string.
     try {
       return is_same_json(parse_json(output, "the output"), parse_json(gold, "the gold value"));
     } catch (const Error&) {
-      return output == json_string(gold);  // The schema is that of a string.
+      return false;
     }
   }
 
