@@ -313,6 +313,8 @@ class LLM:
     def _ask(
         self, message: Message, adapter: str | None, inputs: Any, on_error: OnError, use_tqdm: bool
     ) -> Generator[tuple[int, Any], None, None]:
+        if isinstance(inputs, Mapping) and inputs and all(isinstance(v, list | Mapping) for v in inputs.values()):
+            raise TypeError("this dict seems to hold columns: give a list of rows, even if there is only one")
         rows = _each(inputs)
         with contextlib.closing(Question(self._engine, message | {"adapter": adapter})) as question:
             work = ((index, question.of_row(row, 0)) for index, row in enumerate(rows))

@@ -6,6 +6,7 @@ import io
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -13,10 +14,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from millrace._arrow import answer_field, plain_values
-from millrace._values import as_json
+from millrace._values import as_json, as_text
 
 BATCH_ROWS = 1024
 GROUP_BYTES = 32 << 20  # Of JSON Lines, for each row group that is written.
+DOUBLE_DIGITS = 17
+NUMERALS_AS_ZEROS = bytes.maketrans(b"123456789.", b"0" * 10)
 
 
 class _Pipe(io.RawIOBase):
@@ -42,8 +45,19 @@ def _writer(output: BinaryIO, schema: Any) -> Any:
     return pq.ParquetWriter(_Pipe(output), schema, compression="zstd")
 
 
+def _open(source: BinaryIO) -> Any:
+    """Spark's INT96 times reach to the year 9999, and those past 2262 wrap around if they are read in nanoseconds."""
+    fine = pq.ParquetFile(source, page_checksum_verification=True)
+    paths = [column.path for column in fine.schema if column.physical_type == "INT96"]
+    if not paths:
+        return fine
+    wide = pq.ParquetFile(source, page_checksum_verification=True, coerce_int96_timestamp_unit="us")
+    pairs = zip(*(table.iter_batches(BATCH_ROWS, columns=paths) for table in (fine, wide)), strict=True)
+    return fine if all(ns.cast(us.schema, safe=False).equals(us) for ns, us in pairs) else wide
+
+
 def read(output: BinaryIO, source: BinaryIO) -> None:
-    table = pq.ParquetFile(source, page_checksum_verification=True)
+    table = _open(source)
     names = table.schema_arrow.names
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"two columns are named {repeated[0]!r}; rename one")
@@ -52,11 +66,22 @@ def read(output: BinaryIO, source: BinaryIO) -> None:
         output.write("".join(as_json(dict(zip(names, row, strict=True))) + "\n" for row in rows).encode())
 
 
+def _fraction(text: str) -> float | Decimal:
+    exact = Decimal(text)
+    return float(text) if len(bytes(exact.as_tuple().digits).rstrip(b"\0")) <= DOUBLE_DIGITS else exact
+
+
+def _parsed(line: bytes) -> Any:
+    # A call for each number would slow embeddings down, and few lines have a number that long.
+    has_long_number = b"0" * (DOUBLE_DIGITS + 2) in line.translate(NUMERALS_AS_ZEROS)
+    return json.loads(line, parse_float=_fraction if has_long_number else None)
+
+
 def _row_groups(lines: BinaryIO) -> Iterator[list[dict[str, Any]]]:
     lines.seek(0)
     lines.readline()  # The names.
     while group := lines.readlines(GROUP_BYTES):
-        yield [json.loads(line) for line in group]
+        yield [_parsed(line) for line in group]
 
 
 def _kind_of(value: object) -> str:
@@ -81,7 +106,7 @@ def _inferred_fields(lines: BinaryIO, names: Sequence[str]) -> list[Any]:
 def _column(rows: list[dict[str, Any]], field: Any) -> Any:
     values = [row.get(field.name) for row in rows]
     if field.type == pa.string():
-        values = [value if value is None or isinstance(value, str) else as_json(value) for value in values]
+        values = [None if value is None else as_text(value) for value in values]
     return pa.array(values, field.type)
 
 
@@ -120,7 +145,7 @@ def write(output: BinaryIO, lines: BinaryIO, rows: BinaryIO, source: BinaryIO | 
     if source is None:
         copied, rebuilt = [], _inferred_fields(lines, input_names) + own
     else:
-        table = pq.ParquetFile(source)
+        table = _open(source)
         originals = _SourceRows(table)
         # A file without rows has given the binary no names.
         input_names = input_names or [f"input_{n}" if n in own_names else n for n in table.schema_arrow.names]

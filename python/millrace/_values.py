@@ -4,14 +4,24 @@ import base64
 import json
 import math
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 
 def _stand_in(value: Any) -> object:
+    """One step towards the types that JSON has."""
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    if type(value).__name__ in ("NAType", "NaTType"):  # Of pandas, which may not be installed.
+        return None
+    if getattr(getattr(value, "dtype", None), "kind", None) == "M":  # NumPy's times, whose tolist() can be a count.
+        return list(value) if value.ndim else None if str(value) == "NaT" else str(value).replace("T", " ")
+    if hasattr(value, "as_py"):
+        return value.as_py()
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
@@ -26,7 +36,7 @@ def _finite(value: Any) -> object:
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_finite(item) for item in value]
-    return _finite(value.tolist()) if hasattr(value, "tolist") else value
+    return value if value is None or isinstance(value, str | int | float) else _finite(_stand_in(value))
 
 
 def as_json(value: object) -> str:

@@ -178,6 +178,7 @@ def test_wrong_arguments_raise_ordinary_exceptions(llm, toy_model, tmp_path):
         (ValueError, "nobody", lambda: llm.generate("a", adapter="nobody")),
         (ValueError, "nobody", lambda: llm.classify("a", ["x", "y"], adapter="nobody")),
         (ValueError, "twice", lambda: llm.classify("a", ["x", "x"])),
+        (TypeError, "columns", lambda: llm.classify({"text": ["a", "b"]}, ["x", "y"])),
         (TypeError, "labels", lambda: llm.classify("a", "x,y")),
         (ValueError, "one placeholder", lambda: llm.classify("a", ["x", "y"], prompt="{a} {b}")),
         (ValueError, "pattern", lambda: llm.extract("a", {"type": "string", "pattern": "(["})),

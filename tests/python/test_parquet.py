@@ -7,11 +7,14 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import pandas
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from jobs import Workshop
+
+from millrace._values import as_text
 
 ASK = ["--deterministic", "--prompt", "{text}", "--max-tokens", 4]
 TYPED = pa.table(
@@ -59,6 +62,31 @@ def test_columns_keep_their_types_and_values(shop):
         "blob": "/wA=",
         "nested": {"at": ["01:02:00.000000"], "n": 1},
     }
+
+
+@pytest.mark.parametrize(("unit", "count"), [("us", 253402214400 * 10**6), ("ns", 1)], ids=["year 9999", "nanosecond"])
+def test_sparks_timestamps_neither_wrap_nor_round(shop, unit, count):
+    times = pa.array([count, None], pa.timestamp(unit))
+    table = pa.table({"text": times, "nested": pa.StructArray.from_arrays([times], ["at"])})
+    pq.write_table(table, shop / "in.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    shop.run("in.parquet", "out.parquet", *ASK)
+    shop.run("in.parquet", "out.csv", *ASK)
+    assert pq.read_table(shop / "out.parquet").select(table.column_names).equals(table)
+    assert shop.read("out.csv")[0]["text"] == times.cast(pa.string())[0].as_py()
+
+
+def test_a_long_fraction_keeps_its_digits(shop):
+    shop.write_lines("in.jsonl", ['{"text": "a", "long": 1.123456789012345678, "double": 0.10000000000000001}'])
+    shop.run("in.jsonl", "out.parquet", *ASK)
+    [row] = pq.read_table(shop / "out.parquet").to_pylist()
+    assert (row["long"], row["double"]) == ("1.123456789012345678", 0.1)
+
+
+def test_missing_values_times_and_decimals_are_spelled_as_people_write_them():
+    missing = [pandas.NaT, pandas.NA, pa.scalar(None), np.datetime64("NaT", "ns"), pa.scalar(float("nan"))]
+    assert [as_text(value) for value in missing] == [""] * 5
+    assert as_text(np.array(["2024-01-02"], "datetime64[ns]")) == '["2024-01-02 00:00:00.000000000"]'
+    assert as_text(decimal.Decimal("1.200E-7")) == "0.0000001200"
 
 
 def test_a_data_frame_keeps_its_index_and_its_nullable_types(shop):
