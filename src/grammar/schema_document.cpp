@@ -66,8 +66,18 @@ void add_new_name(std::vector<std::string>& names, const std::string& name) {
 }
 
 bool describes_values(const Json& schema) {
-  constexpr std::array kKeywords = {"enum", "const", "allOf", "anyOf", "oneOf", "$ref", "items", "prefixItems",
-                                    "properties", "additionalProperties", "patternProperties", "propertyNames"};
+  constexpr std::array kKeywords = {"enum",
+                                    "const",
+                                    "allOf",
+                                    "anyOf",
+                                    "oneOf",
+                                    "$ref",
+                                    "items",
+                                    "prefixItems",
+                                    "properties",
+                                    "additionalProperties",
+                                    "patternProperties",
+                                    "propertyNames"};
   return std::ranges::any_of(kKeywords, [&](const char* keyword) { return schema.contains(keyword); });
 }
 
@@ -78,7 +88,8 @@ const Json* find_misplaced_schema(const Json& schema) {
   if (describes_values(schema) || (type != schema.end() && *type != "object")) return nullptr;
   for (const auto& [key, value] : schema.get_ref<const Json::object_t&>()) {
     if (key == "default" || key == "example" || key.starts_with("x-")) continue;
-    if (key == "$defs" || key == "definitions" ? type == schema.end() : value.contains("type") || describes_values(value)) {
+    if (key == "$defs" || key == "definitions" ? type == schema.end()
+                                               : value.contains("type") || describes_values(value)) {
       return &value;
     }
   }

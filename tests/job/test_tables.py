@@ -196,7 +196,11 @@ def test_a_doubtful_reading_is_warned_of(shop, name, contents, warning):
 
 @pytest.mark.parametrize(
     ("task", "gold", "accuracy"),
-    [(["--labels", "2,a long label"], "-2", 0), (["--labels", "a_b,a long label"], "A-B", 1), (["--schema", "s"], "1", 1)],
+    [
+        (["--labels", "2,a long label"], "-2", 0),
+        (["--labels", "a_b,a long label"], "A-B", 1),
+        (["--schema", "s"], "1", 1),
+    ],
 )
 def test_gold_keeps_its_sign_and_may_be_a_string_of_digits(shop, task, gold, accuracy):
     (shop / "s").write_text('{"const": "1"}')

@@ -169,7 +169,7 @@ def test_files_that_cannot_be_read_are_refused(shop):
     for name, words in ("cut", "cannot read cut.parquet"), ("text", "not a Parquet file"), ("twice", "two columns"):
         log = shop.run(f"{name}.parquet", "out.csv", *ASK, code=1)
         assert words in log and "Traceback" not in log
-    assert "for tables" in shop.run("in.parquet", "out.parquet", code=2)
+    assert "give --prompt" in shop.run("in.parquet", "out.parquet", code=2)
 
 
 def test_what_is_missing_is_named_before_any_work(shop, build_dir, toy_model, monkeypatch):

@@ -149,7 +149,8 @@ DelimitedLayout find_delimited_layout(std::string_view text, const DelimitedHint
       if (best && merit <= *best) continue;
       best = merit;
       const SampledRecord& header = records[index];
-      layout = {merit.width == 1 ? kNoDelimiter : delimiter, header.cells, header.offset, header.end, usual_width(std::span(records).subspan(index + 1)), index > 0};
+      layout = {merit.width == 1 ? kNoDelimiter : delimiter,        header.cells, header.offset, header.end,
+                usual_width(std::span(records).subspan(index + 1)), index > 0};
     }
   }
   return layout;

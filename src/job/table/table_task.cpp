@@ -150,7 +150,8 @@ class TableTask final : public JobTask {
     const Cell* cell = gold_ ? row.find(*gold_) : nullptr;
     const std::string_view gold = cell != nullptr ? trim_spaces(cell->text) : "";
     if (gold.empty()) return Grade::none;
-    if (!table_.labels.empty() && std::ranges::count(folded_labels_, fold_label(gold)) == 0) return Grade::unknown_label;
+    if (!table_.labels.empty() && std::ranges::count(folded_labels_, fold_label(gold)) == 0)
+      return Grade::unknown_label;
     return result.outcome != Outcome::failed && matches_gold(trim_spaces(output), gold) ? Grade::right : Grade::wrong;
   }
 
