@@ -184,15 +184,10 @@ std::span<const uint32_t> Generation::mask_for(Choice& choice) {
     choice.mask[token / 32] = 1U << (token % 32);
     return choice.mask;
   }
-  const std::span<const uint32_t> allowed =
-      choice.matcher ? choice.matcher->mask(vocab_size_) : std::span<const uint32_t>();
-  if (choice.generated >= request_.min_tokens || stop_tokens_.empty()) return allowed;
+  if (choice.matcher) return choice.matcher->mask(vocab_size_);
+  if (choice.generated >= request_.min_tokens || stop_tokens_.empty()) return {};
 
-  if (choice.matcher) {
-    choice.mask.assign(allowed.begin(), allowed.end());
-  } else if (choice.mask.empty()) {
-    choice.mask.assign(words, ~0U);
-  }
+  if (choice.mask.empty()) choice.mask.assign(words, ~0U);
   for (const Token token : stop_tokens_) choice.mask[token / 32] &= ~(1U << (token % 32));
   return choice.mask;
 }
@@ -207,14 +202,7 @@ void Generation::commit_token(Choice& choice) {
   }
   if (choice.sequence != kNoSequence) scheduler().resolve(choice.sequence, token);
   accept(choice, token, std::move(logprobs));
-  if (choice.finished) return;
-
-  if (request_.stop_on_repetition && choice.generated % kLoopCheckInterval == 0 &&
-      ends_in_loop(std::span(scheduler().sequence(choice.sequence).tokens).last(choice.generated))) {
-    finish(choice, FinishReason::repetition);
-  } else {
-    accept_forced(choice);
-  }
+  if (!choice.finished) accept_forced(choice);
 }
 
 void Generation::accept(Choice& choice, Token token, std::optional<PositionLogprobs> logprobs) {
@@ -234,6 +222,11 @@ void Generation::accept(Choice& choice, Token token, std::optional<PositionLogpr
     finish(choice, FinishReason::stop);
   } else if (choice.generated == max_tokens_) {
     finish(choice, FinishReason::length);
+  } else if (request_.stop_on_repetition) {
+    choice.written.push_back(token);
+    if (choice.generated % kLoopCheckInterval == 0 && ends_in_loop(choice.written)) {
+      finish(choice, FinishReason::repetition);
+    }
   }
 }
 

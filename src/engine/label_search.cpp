@@ -29,6 +29,8 @@ LabelSearch::LabelSearch(TaskContext& context, std::shared_ptr<Recipient> recipi
   const LabelNode& root = tree_->node(0);
   if (root.label < 0) prompt().tokens.insert(prompt().tokens.end(), root.run.begin(), root.run.end());
   prompt().first_output = static_cast<int>(prompt().tokens.size()) - 1;
+  // Scores from both sides of longrope's switch would not add up to a probability.
+  prompt().rope_length = prompt_length() + tree_->depth() - 1;
   prompt().forks = std::min(static_cast<int>(root.branches.size()), kExpectedBranches);
 }
 

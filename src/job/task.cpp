@@ -33,6 +33,10 @@ JobSource::JobSource(const JobSpec& spec)
       task(spec.table ? make_table_task(spec, input) : make_batch_task(spec, input, rows)) {}
 
 void require_whole_json(const Event& choice) {
+  if (choice.finish == FinishReason::repetition) {
+    throw Error(fmt::format("the JSON only repeated itself, and was stopped after {} tokens", choice.tokens.size()),
+                ErrorKind::invalid_request, "stop_on_repetition", "repetition");
+  }
   if (choice.finish != FinishReason::stop) {
     throw Error(fmt::format("the JSON was cut off by the token limit (finish_reason length) after {} tokens",
                             choice.tokens.size()),

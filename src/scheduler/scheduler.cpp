@@ -234,7 +234,8 @@ void Scheduler::move(Sequence& sequence, Queue& queue, Queue::iterator before) {
 }
 
 int Scheduler::rope_set_for(const Sequence& sequence) const {
-  return config_.long_rope_after > 0 && sequence.length() > config_.long_rope_after ? 1 : 0;
+  const int length = std::max(sequence.length(), sequence.rope_length);
+  return config_.long_rope_after > 0 && length > config_.long_rope_after ? 1 : 0;
 }
 
 }  // namespace millrace

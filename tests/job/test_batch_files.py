@@ -153,6 +153,14 @@ def test_whitespace_is_bounded_and_half_an_object_is_an_error(shop):
     assert "pattern" in refused["message"] and "properties/id" in refused["message"]
 
 
+def test_a_loop_in_forced_text_is_stopped_at_one_place_with_and_without_logprobs(shop):
+    schema = {"type": "array", "items": {"const": "a" * 13}, "minItems": 20}
+    body = chat(response_format=held_to(schema), stop_on_repetition=True, max_tokens=400)
+    assert answers(shop, [body, body | {"logprobs": True}], code=3) == []
+    plain, scored = (line["response"]["body"]["error"] for line in shop.read("out.jsonl.errors.jsonl"))
+    assert plain == scored and plain["code"] == "repetition"
+
+
 def test_two_schemas_stay_apart_in_a_small_cache(shop):
     text = {"type": "string", "minLength": 20, "maxLength": 24}
     schemas = [
