@@ -254,13 +254,16 @@ EngineOptions read_engine_flags(std::vector<std::string> arguments) {
   add_engine_flags(flags, options);
   // A keyword of Python's that is False. It changes nothing, but must not hide a name that means nothing.
   const auto require_switch = [&flags](const std::string& name) {
+    const auto is_name = [&](const std::string& own) { return own == name || (own.starts_with("--no-") && own.substr(5).insert(0, "--") == name); };
     const auto is_it = [&](const Flag& flag) {
-      return flag.value_name.empty() && std::ranges::count(flag.names, name) > 0;
+      return flag.value_name.empty() && std::ranges::any_of(flag.names, is_name);
     };
     if (std::ranges::none_of(flags.all(), is_it)) fail_usage("there is no switch {}", name);
   };
-  flags.add_action("--without SWITCH", require_switch, "").hidden();
+  std::vector<std::string> switched_off;
+  flags.add("--without SWITCH", switched_off, "").hidden();
   if (!flags.parse(std::move(arguments))) fail_usage("--help is not an engine flag");
+  std::ranges::for_each(switched_off, require_switch);
   return options;
 }
 

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/json.h"
+#include "base/model_files.h"
 
 namespace millrace {
 namespace {
@@ -25,7 +26,7 @@ constexpr std::array kCompanionFiles = {
     "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
-    "additional_chat_templates/tool_use.jinja",
+    kToolTemplateFile,
 };
 
 // The end of an error message, for a repository that has GGUF files.

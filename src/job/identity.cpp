@@ -8,6 +8,7 @@
 
 #include "base/arithmetic.h"
 #include "base/json.h"
+#include "base/model_files.h"
 #include "base/json_optional.h"
 #include "base/progress.h"
 #include "base/thread_pool.h"
@@ -50,7 +51,7 @@ Paths model_files(const std::filesystem::path& model, bool with_weights) {
   add_present(
       model,
       {"config.json", "generation_config.json", "tokenizer_config.json", "chat_template.jinja", "quantize_config.json",
-       "quant_config.json", "added_tokens.json", "special_tokens_map.json", "additional_chat_templates/tool_use.jinja"},
+       "quant_config.json", "added_tokens.json", "special_tokens_map.json", kToolTemplateFile},
       files);
   if (!with_weights) return files;
   std::set<std::filesystem::path> weights;

@@ -25,19 +25,22 @@ std::string_view visible_bytes(const ResponseFormat& format, Token token) {
   return format.skip_special_tokens && tokenizer.is_special(token) ? std::string_view() : tokenizer.bytes(token);
 }
 
-// Takes the next token's share off what is left of an echoed prompt. The tokenizer may have added a BOS or a space, or
-// swallowed white space beside a control token.
-std::string_view take_spelling(const Tokenizer& tokenizer, Token token, std::string_view& rest) {
-  std::string_view bytes = tokenizer.bytes(token);
-  if (bytes.starts_with(' ') && !rest.starts_with(bytes)) bytes.remove_prefix(1);
-  size_t start = rest.starts_with(bytes) ? 0 : std::min(rest.size(), rest.find_first_not_of(" \t\r\n"));
-  if (!rest.substr(start).starts_with(bytes)) {
-    if (tokenizer.is_special(token)) return {};
-    start = 0;  // NFC has changed the text, and the size is the best guess.
+// How much of `rest`, which is what is left of an echoed prompt, its next token stands for. The tokenizer may have added
+// a BOS or a space, swallowed white space beside a control token, or dropped or normalised a character.
+size_t spelled_size(const Tokenizer& tokenizer, Token token, std::string_view rest) {
+  constexpr size_t kMostLostBytes = 8;
+  const std::string_view bytes = tokenizer.bytes(token);
+  if (rest.starts_with(bytes)) return bytes.size();
+  if (bytes.starts_with(' ') && rest.starts_with(bytes.substr(1))) return bytes.size() - 1;
+  const size_t spaces = std::min(rest.size(), rest.find_first_not_of(" \t\r\n"));
+  const bool is_special = tokenizer.is_special(token);
+  const size_t found = rest.substr(0, spaces + (is_special ? 0 : kMostLostBytes) + bytes.size()).find(bytes);
+  if (found != std::string_view::npos) return found + bytes.size();
+  size_t size = 0;
+  for (size_t left = is_special ? 0 : unicode::count_characters(bytes); left > 0 && size < rest.size(); --left) {
+    size += std::max(first_utf8_character(rest.substr(size)).bytes, 1);
   }
-  const std::string_view taken = rest.substr(0, start + bytes.size());
-  rest.remove_prefix(taken.size());
-  return taken;
+  return size;
 }
 
 std::string spell_token(const ResponseFormat& format, Token token) {
@@ -131,7 +134,9 @@ Json completion_logprobs(const Call& call, size_t request, bool echoes, const Ev
   if (echoes) {
     std::string_view rest = call.prompt_texts[request];
     const auto add_echoed = [&](Token token, const PositionLogprobs* position) {
-      add(token, position, format.text ? take_spelling(format.text->tokenizer(), token, rest) : "");
+      const size_t size = format.text ? spelled_size(format.text->tokenizer(), token, rest) : 0;
+      add(token, position, rest.substr(0, size));
+      rest.remove_prefix(size);
     };
     add_echoed(call.requests[request].prompt.front(), nullptr);  // Nothing predicts the first token.
     for (const PositionLogprobs& position : event.prompt_logprobs) add_echoed(position.chosen.token, &position);

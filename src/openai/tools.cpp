@@ -56,8 +56,9 @@ std::vector<DeclaredFunction> read_functions(Fields& body, const Json& tools) {
 std::optional<ToolFormat> format_of_model(const TextModel& text) {
   const std::pair<std::string_view, ToolFormat> markers[] = {
       {"[TOOL_CALLS]", ToolFormat::mistral}, {"<tool_call>", ToolFormat::qwen}, {"<|python_tag|>", ToolFormat::llama}};
+  const std::string& source = text.tool_template().empty() ? text.chat_template() : text.tool_template();
   for (const auto& [marker, format] : markers) {
-    if (text.chat_template().find(marker) != std::string::npos) return format;
+    if (source.find(marker) != std::string::npos) return format;
   }
   for (const auto& [marker, format] : markers) {
     if (text.tokenizer().find(marker)) return format;

@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "base/json.h"
+#include "base/model_files.h"
 #include "base/progress.h"
 #include "hub/selection.h"
 #include "quantize/calibrated_int4.h"
@@ -25,7 +26,7 @@ constexpr const char* kCopiedFiles[] = {"generation_config.json",
                                         "merges.txt",
                                         "chat_template.jinja",
                                         "chat_template.json",
-                                        "additional_chat_templates/tool_use.jinja"};
+                                        kToolTemplateFile};
 
 const Dense& dense_layout(const SourceMatrix& matrix) { return std::get<Dense>(matrix.weight.segments.front().layout); }
 

@@ -82,10 +82,10 @@ class Server {
           transport_.url());
     }
     open_state_folder();
+    engine_.emplace(options.engine);
     // Hashed now: by the first batch, the files may no longer be those that were loaded.
     JobSpec common{.engine = options.engine, .tool_format = options.tool_format};
     if (state_) common.engine_identity = dump_json(engine_identity(options.engine, digest_model(options.engine)));
-    engine_.emplace(options.engine);
     const ParserOptions parsing{.allow_stream = true, .check_model_name = true, .tool_format = options.tool_format};
     live_.emplace(*engine_, parsing, options.max_queue, text_workers_.emplace(std::clamp(usable_cores() / 2, 2, 8)));
     if (state_) batches_.emplace(state_->path / "batches", state_->files, *engine_, std::move(common));

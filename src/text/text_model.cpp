@@ -5,14 +5,13 @@
 #include <utility>
 
 #include "base/json.h"
+#include "base/model_files.h"
 #include "base/utf8.h"
 #include "text/chat_template.h"
 #include "text/tokenizer_spec.h"
 
 namespace millrace {
 namespace {
-
-constexpr const char* kToolTemplateFile = "additional_chat_templates/tool_use.jinja";
 
 std::string template_file_text(const Bytes& file, std::string_view name) {
   const std::string_view text = without_byte_order_mark(file);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/json.h"
+#include "base/model_files.h"
 #include "formats/gguf/blocks.h"
 #include "formats/gguf/config.h"
 #include "formats/gguf/conventions.h"
@@ -78,7 +79,7 @@ class GgufCheckpoint final : public Checkpoint {
     if (name == "generation_config.json") return owned_text(dump_json(gguf_generation_config(file_.metadata)));
     if (!vocabulary_) return std::nullopt;
     if (name == "tokenizer_config.json") return owned_text(dump_json(vocabulary_->tokenizer_config()));
-    if (name == "additional_chat_templates/tool_use.jinja") {
+    if (name == kToolTemplateFile) {
       const std::optional<std::string_view> source = file_.metadata.text("tokenizer.chat_template.tool_use");
       return source ? std::optional(owned_text(std::string(*source))) : std::nullopt;
     }
