@@ -99,6 +99,7 @@ Json settings_json(const PlanQuestion& question) {
   const Constraints& constraints = question.constraints;
   Json json;
   json["input"] = question.job.input.empty() ? Json() : Json(question.job.input.string());
+  json["revision"] = question.job.engine.revision.empty() ? Json() : Json(question.job.engine.revision);
   json["run_arguments"] = question.run_arguments;
   json["results"] = Json::array();
   for (const std::filesystem::path& path : question.results) json["results"].push_back(path.string());

@@ -84,7 +84,7 @@ std::string engine_flags_of(const Entry& settings) {
 
 Setup read_setup(const Entry& entry, const Source& source, const std::string& url) {
   Setup setup{.model = entry.required_text("model"),
-              .revision = source.revision,
+              .revision = source.revision == "main" ? "" : source.revision,
               .random_weights = entry.flag("random_weights"),
               .device = entry.has("device") ? entry.text("device") : source.device,
               .quantization = entry.text("quantization"),

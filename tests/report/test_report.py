@@ -167,7 +167,9 @@ def test_two_revisions_are_two_setups_and_the_command_names_the_winner(report, t
         settings = {"models": [{"revision": revision}]}
         return write_results(tmp_path / f"{rate}.json", cells=[cell("org/a", "fp8", 64, rate)], settings=settings)
 
-    assert "--revision 'new one'" in report(results("new one", 900), results("old", 800))["Verdict"]
+    new, old = results("new one", 900), results("old", 800)
+    assert "--revision 'new one'" in report(new, old)["Verdict"]
+    assert "Improvements: 2" in report(new, "--baseline", old)["Against the baseline"]
 
 
 def test_regressions_against_a_baseline(millrace, report, tmp_path):

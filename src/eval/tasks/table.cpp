@@ -10,6 +10,7 @@
 #include "job/input/column_names.h"
 #include "job/job.h"
 #include "job/table/table_question.h"
+#include "openai/logprobs.h"
 
 namespace millrace::eval {
 namespace {
@@ -65,6 +66,10 @@ class Table final : public Task {
              .inputs = digest_of(dump_json(job_identity(whole, source_.input.digest(), Json::object()))).hex(),
              .total = source_.input.rows(),
              .items = source_.rows};
+    if (table_.labels.empty()) {
+      info_.protocol["max_tokens"] = spec_.max_tokens.value_or(kDefaultTableTokens);
+      info_.protocol["temperature"] = shortest_decimal(table_.temperature);
+    }
     std::erase_if(info_.items, [&](RowNumber row) { return gold_of(row).empty(); });
     if (info_.items.empty()) fail("no row of {} has a value for --gold {}", source_.input.name(), table_.gold_column);
   }

@@ -52,17 +52,23 @@ void compare_scores(const Names& names, const Score& before, const Score& now, C
                        score_text(before), score_text(now), fmt::format("{:+.2f}", now.value.value - was)});
 }
 
+// A new revision is one of the things that a baseline is there to judge.
+Setup at_revision_of(Setup setup, const Setup& other) {
+  setup.revision = other.revision;
+  return setup;
+}
+
 Changes changes_since(const Evidence& evidence, const Results& baseline) {
   Changes changes;
   for (const Cell* before : sound_cells(baseline)) {
     const Cells same = where(pointers_to(evidence.results.cells), [before](const Cell& cell) {
-      return cell.setup == before->setup && cell.traffic == before->traffic;
+      return at_revision_of(cell.setup, before->setup) == before->setup && cell.traffic == before->traffic;
     });
     ++(same.empty() ? changes.missing : changes.compared);
     if (same.empty()) continue;
     // Throughput depends on the number of requests too.
     const Cell* now = std::ranges::max(same, {}, [before](const Cell* cell) {
-      return std::pair(cell->requests.value == before->requests.value, cell);
+      return std::tuple(cell->setup == before->setup, cell->requests.value == before->requests.value, cell);
     });
     compare_cells(evidence.names, *before, *now, changes);
   }
@@ -70,7 +76,7 @@ Changes changes_since(const Evidence& evidence, const Results& baseline) {
     for (const Score* before : test) {
       const Scores same = where(pointers_to(evidence.results.scores), [before](const Score& score) {
         return score.value && score.test == before->test && score.adapter == before->adapter &&
-               same_answers(score.setup, before->setup);
+               same_answers(at_revision_of(score.setup, before->setup), before->setup);
       });
       ++(same.empty() ? changes.missing : changes.compared);
       if (same.empty()) continue;
