@@ -254,7 +254,9 @@ EngineOptions read_engine_flags(std::vector<std::string> arguments) {
   add_engine_flags(flags, options);
   // A keyword of Python's that is False. It changes nothing, but must not hide a name that means nothing.
   const auto require_switch = [&flags](const std::string& name) {
-    const auto is_name = [&](const std::string& own) { return own == name || (own.starts_with("--no-") && own.substr(5).insert(0, "--") == name); };
+    const auto is_name = [&](const std::string& own) {
+      return own == name || (own.starts_with("--no-") && own.substr(5).insert(0, "--") == name);
+    };
     const auto is_it = [&](const Flag& flag) {
       return flag.value_name.empty() && std::ranges::any_of(flag.names, is_name);
     };

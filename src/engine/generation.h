@@ -45,7 +45,7 @@ class Generation final : public Task {
     int score_answer = kNotAsked;
 
     std::vector<TokenCount> history;  // Sorted by token; only with penalties.
-    std::vector<Token> written;  // Only with stop_on_repetition.
+    std::vector<Token> written;       // Only with stop_on_repetition.
     std::optional<GrammarMatcher> matcher;
     std::vector<Token> forced;  // What the grammar has left no choice about and is still to come, last first.
     std::vector<uint32_t> mask;

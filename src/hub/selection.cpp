@@ -16,17 +16,9 @@ constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kShardIndexFile = "model.safetensors.index.json";
 
 constexpr std::array kCompanionFiles = {
-    "generation_config.json",
-    "quantize_config.json",
-    "quant_config.json",
-    "tokenizer.json",
-    "tokenizer.model",
-    "tokenizer_config.json",
-    "added_tokens.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    kToolTemplateFile,
+    "generation_config.json", "quantize_config.json",  "quant_config.json", "tokenizer.json",
+    "tokenizer.model",        "tokenizer_config.json", "added_tokens.json", "special_tokens_map.json",
+    "chat_template.jinja",    "chat_template.json",    kToolTemplateFile,
 };
 
 // The end of an error message, for a repository that has GGUF files.

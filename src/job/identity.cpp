@@ -8,8 +8,8 @@
 
 #include "base/arithmetic.h"
 #include "base/json.h"
-#include "base/model_files.h"
 #include "base/json_optional.h"
+#include "base/model_files.h"
 #include "base/progress.h"
 #include "base/thread_pool.h"
 #include "hub/hub.h"

@@ -25,8 +25,8 @@ std::string_view visible_bytes(const ResponseFormat& format, Token token) {
   return format.skip_special_tokens && tokenizer.is_special(token) ? std::string_view() : tokenizer.bytes(token);
 }
 
-// How much of `rest`, which is what is left of an echoed prompt, its next token stands for. The tokenizer may have added
-// a BOS or a space, swallowed white space beside a control token, or dropped or normalised a character.
+// How much of `rest`, which is what is left of an echoed prompt, its next token stands for. The tokenizer may have
+// added a BOS or a space, swallowed white space beside a control token, or dropped or normalised a character.
 size_t spelled_size(const Tokenizer& tokenizer, Token token, std::string_view rest) {
   constexpr size_t kMostLostBytes = 8;
   const std::string_view bytes = tokenizer.bytes(token);

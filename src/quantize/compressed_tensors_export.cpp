@@ -16,17 +16,10 @@ namespace millrace {
 namespace {
 
 // What a model's folder holds besides its config, weights and licences.
-constexpr const char* kCopiedFiles[] = {"generation_config.json",
-                                        "tokenizer.json",
-                                        "tokenizer.model",
-                                        "tokenizer_config.json",
-                                        "special_tokens_map.json",
-                                        "added_tokens.json",
-                                        "vocab.json",
-                                        "merges.txt",
-                                        "chat_template.jinja",
-                                        "chat_template.json",
-                                        kToolTemplateFile};
+constexpr const char* kCopiedFiles[] = {
+    "generation_config.json",  "tokenizer.json",     "tokenizer.model", "tokenizer_config.json",
+    "special_tokens_map.json", "added_tokens.json",  "vocab.json",      "merges.txt",
+    "chat_template.jinja",     "chat_template.json", kToolTemplateFile};
 
 const Dense& dense_layout(const SourceMatrix& matrix) { return std::get<Dense>(matrix.weight.segments.front().layout); }
 

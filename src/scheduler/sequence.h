@@ -37,10 +37,10 @@ struct SequenceSpec {
   int first_output = 0;  // The first position whose hidden state is wanted; so are all that follow.
   int max_length = 0;    // What `tokens` may grow to, a token a step.
   int forks = 0;         // How many forks of it will grow likewise.
-  int rope_length = 0;   // It takes the RoPE set of a sequence that is at least this long.
   int adapter = -1;
   bool background = false;
   bool reuses_prefix = true;
+  int rope_length = 0;  // It takes the RoPE set of a sequence that is at least this long.
 };
 
 struct Sequence : SequenceSpec {

@@ -1,5 +1,7 @@
 """Every family against transformers' eager FP32 results, on small random checkpoints."""
 
+import json
+
 import pytest
 import torch
 from random_models import (
@@ -127,6 +129,20 @@ def check_longrope_crossing(millrace, folder, trained):
 
 def test_longrope_crossing(millrace, tmp_path):
     check_longrope_crossing(millrace, tmp_path, 96)
+
+
+def test_labels_that_cross_longropes_switch_score_as_one_pass_does(millrace, tmp_path):
+    model = random_model(**PHI | longrope(64) | {"max_position_embeddings": 2048})
+    edit_config(save_model(model, tmp_path), "tokenizer_config.json", eos_token="<300>")
+    labels, texts = ["abcabcab", "bcabcabc", "cabcabca"], ["x" * size for size in range(38, 48)]
+    (tmp_path / "in.csv").write_text("\n".join(["text", *texts]))
+    job = ["-i", "in.csv", "-o", "out.jsonl", "--prompt", "{text}", "--labels", ",".join(labels)]
+    millrace("run", tmp_path, *job, *EXACT, cwd=tmp_path)
+    for text, line in zip(texts, (tmp_path / "out.jsonl").read_text().splitlines(), strict=True):
+        replies = [[*f"user: {text}\nassistant: {label}".encode(), 300] for label in labels]
+        shares = torch.stack([reference_logprobs(model, reply, 10).sum() for reply in replies]).softmax(0)
+        row = json.loads(line)
+        assert row["output"] == labels[shares.argmax()] and abs(row["confidence"] - shares.max()) < 0.0051
 
 
 @pytest.mark.slow

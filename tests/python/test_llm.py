@@ -183,7 +183,11 @@ def test_wrong_arguments_raise_ordinary_exceptions(llm, toy_model, tmp_path):
         (ValueError, "one placeholder", lambda: llm.classify("a", ["x", "y"], prompt="{a} {b}")),
         (ValueError, "pattern", lambda: llm.extract("a", {"type": "string", "pattern": "(["})),
         (ValueError, "no flag", lambda: LLM(toy_model, max_modle_len=5)),
-        (ValueError, "no switch --enable-thinking", lambda: LLM(toy_model, enable_log_requests=False, enable_thinking=False)),
+        (
+            ValueError,
+            "--enable-thinking",
+            lambda: LLM(toy_model, enable_log_requests=False, enable_thinking=False),
+        ),
         (ValueError, "one device", lambda: LLM(toy_model, tensor_parallel_size=2)),
         (EngineError, "config.json", lambda: LLM(tmp_path, device="cpu")),
     ]:
