@@ -61,6 +61,10 @@ def _each(inputs: Any, first_of_one: type | tuple[type, ...] = ()) -> Iterable[A
     return [inputs] if is_one else inputs
 
 
+def _may_be_column(value: object) -> bool:
+    return isinstance(value, list | Mapping) or getattr(value, "ndim", 0) > 0
+
+
 def _paired(inputs: Iterable[Any], sampling: Sampling) -> Iterator[tuple[Any, SamplingParams | None]]:
     if isinstance(sampling, Iterable) and not isinstance(sampling, Mapping):
         return zip(inputs, sampling, strict=True)
@@ -313,7 +317,7 @@ class LLM:
     def _ask(
         self, message: Message, adapter: str | None, inputs: Any, on_error: OnError, use_tqdm: bool
     ) -> Generator[tuple[int, Any], None, None]:
-        if isinstance(inputs, Mapping) and inputs and all(isinstance(v, list | Mapping) for v in inputs.values()):
+        if isinstance(inputs, Mapping) and inputs and all(map(_may_be_column, inputs.values())):
             raise TypeError("this dict seems to hold columns: give a list of rows, even if there is only one")
         rows = _each(inputs)
         with contextlib.closing(Question(self._engine, message | {"adapter": adapter})) as question:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from millrace._arrow import answer_field, plain_values
-from millrace._values import as_json, as_text
+from millrace._values import as_json
 
 BATCH_ROWS = 1024
 GROUP_BYTES = 32 << 20  # Of JSON Lines, for each row group that is written.
@@ -103,10 +103,19 @@ def _inferred_fields(lines: BinaryIO, names: Sequence[str]) -> list[Any]:
     return [pa.field(name, next((to for held, to in choices if kinds[name] <= held), pa.string())) for name in names]
 
 
+def _exact_json(value: object) -> str:
+    """As as_json, but a long fraction stays a number."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{as_json(key)}:{_exact_json(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_exact_json, value)) + "]"
+    return str(value) if isinstance(value, Decimal) else as_json(value)
+
+
 def _column(rows: list[dict[str, Any]], field: Any) -> Any:
     values = [row.get(field.name) for row in rows]
     if field.type == pa.string():
-        values = [None if value is None else as_text(value) for value in values]
+        values = [value if value is None or isinstance(value, str) else _exact_json(value) for value in values]
     return pa.array(values, field.type)
 
 

@@ -81,15 +81,21 @@ bool describes_values(const Json& schema) {
   return std::ranges::any_of(kKeywords, [&](const char* keyword) { return schema.contains(keyword); });
 }
 
+bool names_a_type(const Json& schema) {
+  const auto type = schema.find("type");
+  const auto is_named = [&type](const auto& known) { return *type == known.first; };
+  return type != schema.end() && (type->is_array() || std::ranges::any_of(kTypeNames, is_named));
+}
+
 // What a schema that says nothing was meant to say: the contents of a wrapper, a property that is not under
 // `properties`, or definitions that nothing refers to. To JSON Schema these are annotations.
 const Json* find_misplaced_schema(const Json& schema) {
   const auto type = schema.find("type");
   if (describes_values(schema) || (type != schema.end() && *type != "object")) return nullptr;
   for (const auto& [key, value] : schema.get_ref<const Json::object_t&>()) {
-    if (key == "default" || key == "example" || key.starts_with("x-")) continue;
+    if (key == "default" || key.starts_with("example") || key.starts_with("x-")) continue;
     if (key == "$defs" || key == "definitions" ? type == schema.end()
-                                               : value.contains("type") || describes_values(value)) {
+                                               : names_a_type(value) || describes_values(value)) {
       return &value;
     }
   }

@@ -30,14 +30,16 @@ std::string_view visible_bytes(const ResponseFormat& format, Token token) {
 size_t spelled_size(const Tokenizer& tokenizer, Token token, std::string_view rest) {
   constexpr size_t kMostLostBytes = 8;
   const std::string_view bytes = tokenizer.bytes(token);
-  if (rest.starts_with(bytes)) return bytes.size();
-  if (bytes.starts_with(' ') && rest.starts_with(bytes.substr(1))) return bytes.size() - 1;
   const size_t spaces = std::min(rest.size(), rest.find_first_not_of(" \t\r\n"));
-  const bool is_special = tokenizer.is_special(token);
-  const size_t found = rest.substr(0, spaces + (is_special ? 0 : kMostLostBytes) + bytes.size()).find(bytes);
+  for (const size_t start : {size_t{0}, spaces}) {
+    if (rest.substr(start).starts_with(bytes)) return start + bytes.size();
+    if (bytes.starts_with(' ') && rest.substr(start).starts_with(bytes.substr(1))) return start + bytes.size() - 1;
+  }
+  if (tokenizer.is_special(token)) return 0;
+  const size_t found = rest.substr(0, spaces + kMostLostBytes + bytes.size()).find(bytes);
   if (found != std::string_view::npos) return found + bytes.size();
   size_t size = 0;
-  for (size_t left = is_special ? 0 : unicode::count_characters(bytes); left > 0 && size < rest.size(); --left) {
+  for (size_t left = unicode::count_characters(bytes); left > 0 && size < rest.size(); --left) {
     size += std::max(first_utf8_character(rest.substr(size)).bytes, 1);
   }
   return size;

@@ -186,6 +186,7 @@ def test_the_adapter_that_is_named_answers(shop):
     [
         ("in.csv", 'id,text\n1,"a ""b"""\n2,"He said \\"hi\\" to me"\n', "not read as quoted, first at line 3"),
         ("in.tsv", 'id\ttext\n1\t"So" it is\n2\t"def f():\n\treturn"\n', "not read as quoted, first at line 3"),
+        ("in.tsv", 'id\ttext\n1\t"So" it is\n2\t"a \\"b\\" c"\n', "not read as quoted, first at line 3"),
         ("in.json", '{"id": {"0": 1, "1": 2}, "text": {"0": "a", "1": "b"}}\n', 'orient="records"'),
     ],
 )
@@ -198,7 +199,7 @@ def test_a_doubtful_reading_is_warned_of(shop, name, contents, warning):
     ("task", "gold", "accuracy"),
     [
         (["--labels", "2,a long label"], "-2", 0),
-        (["--labels", "a_b,a long label"], "A-B", 1),
+        (["--labels", "a_1,a long label"], "A-1", 1),
         (["--schema", "s"], "1", 1),
     ],
 )

@@ -76,10 +76,12 @@ def test_sparks_timestamps_neither_wrap_nor_round(shop, unit, count):
 
 
 def test_a_long_fraction_keeps_its_digits(shop):
-    shop.write_lines("in.jsonl", ['{"text": "a", "long": 1.123456789012345678, "double": 0.10000000000000001}'])
+    nested = '{"a":[12345678901234567.89,"b"]}'
+    numbers = '"long": 1.123456789012345678, "double": 0.10000000000000001'
+    shop.write_lines("in.jsonl", [f'{{"text": {nested}, {numbers}}}'])
     shop.run("in.jsonl", "out.parquet", *ASK)
     [row] = pq.read_table(shop / "out.parquet").to_pylist()
-    assert (row["long"], row["double"]) == ("1.123456789012345678", 0.1)
+    assert (row["text"], row["long"], row["double"]) == (nested, "1.123456789012345678", 0.1)
 
 
 def test_missing_values_times_and_decimals_are_spelled_as_people_write_them():

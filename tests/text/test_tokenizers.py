@@ -1,9 +1,11 @@
 """Token ids against the tokenizers library, SentencePiece and the makers' own samples."""
 
+import itertools
 import json
 import shutil
 
 import pytest
+from scoring import run_batch
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from text_folders import qwen_tokenizer, random_texts, train_tokenizer
 from tokenizers import Tokenizer
@@ -178,3 +180,25 @@ def test_a_bad_line_fails_alone(millrace, toy_model):
     result = millrace("tokenize", toy_model, input='\ufeff"a"\r\n\r\n{oops\n[999]\n"b"', code=3)
     assert result.stdout.split() == ["[97]", "null", "null", "[98]"]
     assert "line 3" in result.stderr and "line 4" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "prompt"),
+    [
+        ("phi", "<|user|>\nI think I am right<|end|>\n<|assistant|>\n\nSo it is"),
+        ("mistral", "<s>[INST] a\u2581b c d[/INST]So it is"),
+        ("smollm2", "x\x04y then more words"),
+        ("qwen", "cafe\u0301 au lait is very good"),
+    ],
+)
+def test_echoed_offsets_lead_to_their_tokens(name, prompt, family, millrace, tmp_path):
+    folder = shutil.copytree(family(name), tmp_path / "model")
+    size = {"phi": 32064, "mistral": 32768, "smollm2": 49152, "qwen": 151936}[name]
+    sizes = {"num_hidden_layers": 1, "hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 1}
+    (folder / "config.json").write_text(json.dumps({"model_type": "llama", "vocab_size": size} | sizes))
+    body = {"prompt": prompt, "echo": True, "logprobs": 0, "max_tokens": 0}
+    [response], _ = run_batch(millrace, folder, [body], "--load-format", "dummy", "--device", "cpu")
+    logprobs = response["choices"][0]["logprobs"]
+    spans = itertools.pairwise([*logprobs["text_offset"], len(prompt)])
+    for token, (start, end) in zip(logprobs["tokens"], spans, strict=True):
+        assert not token.isascii() or (token == "<s>" and start == end) or prompt[start:end].endswith(token.strip())

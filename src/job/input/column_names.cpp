@@ -18,6 +18,13 @@ char32_t lower_case(char32_t code) {
   return unicode != nullptr ? towlower_l(code, unicode) : code;
 }
 
+std::u32string fold_case_and_spaces(std::string_view text) {
+  constexpr std::u32string_view kSkipped = U" \t\r\n_\u00A0\u200B\uFEFF";
+  std::u32string folded = fold_case(text);
+  std::erase_if(folded, [&](char32_t code) { return kSkipped.find(code) != std::u32string_view::npos; });
+  return folded;
+}
+
 std::string list_columns(std::span<const std::string> columns) {
   constexpr size_t kShown = 60;
   std::string list;
@@ -46,23 +53,20 @@ std::u32string fold_case(std::string_view text) {
 }
 
 std::u32string fold_name(std::string_view name) {
-  constexpr std::u32string_view kSkipped = U" \t\r\n_-\u00A0\u200B\uFEFF";
-  std::u32string folded = fold_case(name);
-  std::erase_if(folded, [&](char32_t code) { return kSkipped.find(code) != std::u32string_view::npos; });
+  std::u32string folded = fold_case_and_spaces(name);
+  std::erase(folded, U'-');
   return folded;
 }
 
 std::u32string fold_label(std::string_view label) {
-  label = trim_spaces(label);
-  const auto is_in_word = [label](size_t at) { return at < label.size() && (label[at] < '0' || label[at] > '9'); };
+  const std::u32string codes = fold_case_and_spaces(label);
+  const auto is_digit = [&codes](size_t at) { return codes[at] >= U'0' && codes[at] <= U'9'; };
   std::u32string folded;
-  size_t start = 0;
-  for (size_t at = 0; (at = label.find('-', at)) != std::string_view::npos; ++at) {
-    if (at > 0 && is_in_word(at - 1) && is_in_word(at + 1)) continue;
-    folded += fold_name(label.substr(start, at - start)) + U'-';
-    start = at + 1;
+  for (size_t at = 0; at < codes.size(); ++at) {
+    const bool joins_words = at > 0 && at + 1 < codes.size() && !(is_digit(at - 1) && is_digit(at + 1));
+    if (codes[at] != U'-' || !joins_words) folded += codes[at];
   }
-  return folded + fold_name(label.substr(start));
+  return folded;
 }
 
 std::vector<size_t> matching_columns(std::span<const std::string> columns, std::string_view name) {

@@ -125,8 +125,10 @@ DelimitedRecord read_delimited_record(std::string_view text, char delimiter, std
   for (size_t start = 0;; start = record.size + 1) {
     const RawCell cell = read_cell(text, start, delimiter);
     if (cells != nullptr) cells->push_back(cell.is_quoted ? undouble_quotes(cell.text) : std::string(cell.text));
+    ++record.width;
+    record.ends_blank = trim_spaces(cell.text).empty();
     // In a file of one column, "" is how an empty value differs from a blank line.
-    if (!trim_spaces(cell.text).empty() || (cell.is_quoted && delimiter == kNoDelimiter)) record.is_blank = false;
+    if (!record.ends_blank || (cell.is_quoted && delimiter == kNoDelimiter)) record.is_blank = false;
     record.has_open_quote |= cell.has_open_quote;
     record.has_stray_quote |= cell.has_stray_quote;
     record.size = cell.end;

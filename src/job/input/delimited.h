@@ -16,7 +16,9 @@ inline constexpr char kNoDelimiter = '\n';
 struct DelimitedRecord {
   size_t size = 0;       // Without its line end,
   size_t full_size = 0;  // and with it.
+  size_t width = 0;
   bool is_blank = true;
+  bool ends_blank = false;       // Its last cell is.
   bool has_open_quote = false;   // A cell starts with a quote that nothing closes, and is read to the delimiter.
   bool has_stray_quote = false;  // A cell starts with a quote and is not a quoted cell.
 };

@@ -95,22 +95,31 @@ class Input::Scanner {
     for (const std::string& column : input_.columns_) digester_.add_part(column);
 
     int64_t first_doubtful_line = 0;
+    std::string_view doubt;
     for (size_t at = layout.body_offset; at < text_.size();) {
       DelimitedRecord record = read_delimited_record(text_.substr(at), layout.delimiter);
       const size_t own_line = unquoted_tsv_line(text_.substr(at, record.size));
       if (own_line > 0) record = read_delimited_record(text_.substr(at, own_line), layout.delimiter);
-      const bool is_doubtful = layout.delimiter == '\t' ? own_line > 0 : record.has_stray_quote;
-      if (is_doubtful && first_doubtful_line == 0) first_doubtful_line = line_at(at);
-      if (!record.is_blank) add_row(at, record.size);
+      // In TSV a quote is often just text.
+      const auto may_be_quoting = [&] {
+        return layout.delimiter != '\t' || text_.substr(at, record.size).find("\\\"") != std::string_view::npos;
+      };
+      if (first_doubtful_line == 0 && (own_line > 0 || (record.has_stray_quote && may_be_quoting()))) {
+        first_doubtful_line = line_at(at);
+        doubt = own_line > 0 ? "its lines look like rows of their own, which JSON Lines would settle"
+                             : R"(a quote within quotes must be written "", and not \" or ")";
+      }
+      if (!record.is_blank) {
+        add_row(at, record.size);
+        input_.has_blanks_in_last_column_ |= record.ends_blank && record.width == input_.columns_.size();
+      }
       at += record.full_size;
     }
     if (first_doubtful_line == 0) return;
     log_warning(
         "some cells of {} start with a quote and are not read as quoted, first at line {}: {}. Such a cell keeps its "
         "quotes and ends at the next delimiter or line break.",
-        input_.name(), first_doubtful_line,
-        layout.delimiter == '\t' ? "its lines look like rows of their own, which JSON Lines would settle"
-                                 : R"(a quote within quotes must be written "", and not \" or ")");
+        input_.name(), first_doubtful_line, doubt);
   }
 
   // Many programs write TSV without quoting, where two stray quotes would weld rows together. If the record's first
@@ -307,8 +316,8 @@ void Input::split_delimited_row(std::string_view text, TableRow& row) const {
   const bool is_utf8 = is_valid_utf8(text);
   const DelimitedRecord record =
       read_delimited_record(is_utf8 ? text : replace_invalid_utf8(text), *delimiter_, &cells);
-  // Some files end every row with a delimiter. In any other, a blank cell too many may be one that was pushed along.
-  if (cells.size() <= usual_width_) {
+  // A blank cell too many is a needless delimiter, or else the last column's, pushed along by one that lacks quotes.
+  if (cells.size() <= usual_width_ || !has_blanks_in_last_column_) {
     while (cells.size() > columns_.size() && trim_spaces(cells.back()).empty()) cells.pop_back();
   }
   // Surplus cells stay in the last column, so that the output loses none of them.

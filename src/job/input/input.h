@@ -83,6 +83,7 @@ class Input {
   std::optional<char> delimiter_;
   bool pads_delimiters_ = false;
   size_t usual_width_ = 0;
+  bool has_blanks_in_last_column_ = false;
   std::vector<std::string> columns_;
   std::unordered_map<std::string, size_t> json_columns_;
   std::deque<Place> places_;  // Grows without copying itself.
