@@ -28,6 +28,7 @@ struct SurveyedRequest {
   int choices = 1;
   int output_len = 1;
   bool may_share = true;
+  int longest_label = 0;
 };
 
 struct SurveyedRow {
@@ -37,15 +38,18 @@ struct SurveyedRow {
 };
 
 SurveyedRequest survey_request(Request request, const EngineView& engine) {
+  const auto* choose = std::get_if<Choose>(&request.task);
+  const auto longest_label =
+      choose != nullptr ? static_cast<int>(std::ranges::max_element(*choose->labels, {}, std::ranges::size)->size()) : 0;
   validate_request(request, engine.info(), static_cast<int>(engine.options().adapters.size()), engine.text() != nullptr,
-                   0);
-  SurveyedRequest surveyed{.prompt = std::move(request.prompt), .may_share = engine.options().prefix_caching};
+                   longest_label);
+  SurveyedRequest surveyed{.prompt = std::move(request.prompt), .may_share = engine.options().prefix_caching, .longest_label = longest_label};
   if (const auto* generate = std::get_if<Generate>(&request.task)) {
     const int room = engine.info().max_model_len - static_cast<int>(surveyed.prompt.size());
     surveyed.choices = generate->n;
     surveyed.output_len = std::max(generate->max_tokens.value_or(std::min(room, kUnlimitedAnswerTokens)), 1);
     surveyed.may_share = surveyed.may_share && !generate->prompt_logprobs;
-  } else if (const auto* choose = std::get_if<Choose>(&request.task)) {
+  } else if (choose != nullptr) {
     // The search follows about one label to its end.
     size_t tokens = 0;
     for (const std::vector<Token>& label : *choose->labels) tokens += label.size();
@@ -127,7 +131,7 @@ class Surveyor {
     sums.sequences += request.choices;
     sums.input_len += static_cast<double>(length * request.choices);
     sums.cached_len += static_cast<double>(shared + (length - 1) * (request.choices - 1));
-    sums.longest = std::max(sums.longest, static_cast<int>(length) + request.output_len);
+    sums.longest = std::max(sums.longest, static_cast<int>(length) + std::max(request.output_len, request.longest_label));
     output_tokens_ += int64_t{request.output_len} * request.choices;
     attended_ += static_cast<double>(length * length - shared * shared);
   }

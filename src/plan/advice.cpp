@@ -28,9 +28,11 @@ std::string with_bounds(const Estimate& estimate, std::string (*format)(double))
 
 const char* basis_of(const Estimate& estimate) { return estimate.is_measured ? "measured" : "predicted"; }
 
+std::string on_cards(const PlanOption& option) { return option.cards > 1 ? fmt::format(" on {} of them", option.cards) : ""; }
+
 std::string option_summary(const PlanOption& option) {
-  return fmt::format("{}: {}{}, {}", option_title(option), format_hours(option.hours.value),
-                     option.cost() ? ", cost " + format_figure(option.cost()->value) : "", basis_of(option.hours));
+  return fmt::format("{}: {}{}{}, {}", option_title(option), format_hours(option.elapsed_hours().value), on_cards(option),
+                     option.cost() ? ", cost " + format_figure(option.cost()->value) : "", basis_of(option.billed_hours));
 }
 
 class Adviser {
@@ -83,7 +85,7 @@ class Adviser {
   std::string grounds() const {
     const Hardware& device =
         *std::ranges::find(answer_.devices, best_.card, [](const auto& one) { return one.card.name; });
-    if (best_.hours.is_measured) return "at the rate measured in your results";
+    if (best_.billed_hours.is_measured) return "at the rate measured in your results";
     if (device.fitted_cells > 0) return fmt::format("predicted from {} cells of your results", device.fitted_cells);
     if (device.is_fitted) return "predicted from runs on this card";
     return device.is_gpu ? "predicted; Millrace has not run on this card"
@@ -91,10 +93,10 @@ class Adviser {
   }
 
   void add_time_and_cost() {
-    add("Time", with_bounds(best_.hours, format_hours) + ", " + grounds());
+    add("Time", with_bounds(best_.elapsed_hours(), format_hours) + on_cards(best_) + ", " + grounds());
     const int64_t cards = *best_.cards_needed;
     if (constraints_.deadline_seconds) {
-      const bool is_at_risk = best_.hours.high * 3600 > *constraints_.deadline_seconds * static_cast<double>(cards);
+      const bool is_at_risk = best_.elapsed_hours().high * 3600 > *constraints_.deadline_seconds;
       add("Deadline", fmt::format("{} needs {} of them{}", format_duration(*constraints_.deadline_seconds), cards,
                                   is_at_risk ? ", and more at the slow end of the range" : ""));
     }

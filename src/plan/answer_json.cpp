@@ -33,11 +33,12 @@ void set_time_and_cost(Json& json, const PlanOption& option) {
   const auto if_fits = [&](const Estimate& estimate) { return option.fits ? std::optional(estimate) : std::nullopt; };
   const std::optional<Estimate> cost = option.cost();
   const auto cost_of_million = [&](double tokens) { return cost ? std::optional(cost->times(1e6 / tokens)) : cost; };
-  json["basis"] = basis_name(option.hours.is_measured);
+  json["basis"] = basis_name(option.hours.is_measured && option.billed_hours.is_measured);
   set_estimate(json, "output_tokens_per_s", option.fits ? std::optional(option.output_tokens_per_s()) : std::nullopt);
   set_estimate(json, "single_stream_tokens_per_s", if_fits(option.single_stream_tokens_per_s));
   json["single_stream_basis"] = basis_name(option.single_stream_tokens_per_s.is_measured);
   set_estimate(json, "hours", if_fits(option.hours));
+  set_estimate(json, "billed_hours", if_fits(option.billed_hours));
   set_estimate(json, "cost", cost);
   set_estimate(json, "cost_per_million_output_tokens", cost_of_million(option.output_tokens()));
   set_estimate(json, "cost_per_million_tokens", cost_of_million(option.all_tokens()));

@@ -86,6 +86,10 @@ void add_obstacles(const Constraints& constraints, PlanOption& option) {
     }
   }
   if (!option.fits) return;
+  // Leaving rows out must not make a model the cheapest.
+  if (option.job.forgone_rows > 0) {
+    add("context", fmt::format("{} rows that another model takes are too long for it", format_count(option.job.forgone_rows)));
+  }
   if (!option.cards_needed) {
     add("deadline", "one request alone takes longer than the deadline");
   } else if (*option.cards_needed > constraints.max_cards) {
@@ -95,7 +99,7 @@ void add_obstacles(const Constraints& constraints, PlanOption& option) {
   if (constraints.budget && !option.cost()) {
     add("budget", "it has no price: give --price-per-hour");
   } else if (constraints.budget && option.cost()->value > *constraints.budget) {
-    add("budget", "it costs " + format_cost(option.hours.value * 3600, *option.price_per_hour));
+    add("budget", "it costs " + format_cost(option.billed_hours.value * 3600, *option.price_per_hour));
   }
 }
 

@@ -41,6 +41,11 @@ bool has_same_lengths(const JobShape& job, const JobShape& cell) {
          near(job.cached_len, cell.cached_len, job.input_len + slack / kLengthTolerance);
 }
 
+JobShape shard_of(JobShape job, int64_t cards) {
+  job.sequences = ceil_div(job.sequences, cards);
+  return job;
+}
+
 Estimate measured(double value) { return {value, value, value, true}; }
 
 std::string why_too_large(const Deployment& deployment, const JobShape& job, uint64_t memory) {
@@ -96,14 +101,19 @@ void DevicePlanner::estimate(const Candidate& model, const EngineOptions& engine
   estimate_memory(deployment, engine, option);
   if (!option.fits) return;
 
-  option.hours = job_seconds(option.job.shape, deployment).times(1.0 / 3600);
-  if (!option.job.is_tokenized) {
-    option.hours = {option.hours.value, option.hours.low / kTextEstimateSpread,
-                    option.hours.high * kTextEstimateSpread};
-  }
+  const auto hours_on = [&](int64_t cards) {
+    Estimate hours = job_seconds(shard_of(option.job.shape, cards), deployment).times(static_cast<double>(cards) / 3600);
+    if (option.job.is_tokenized) return hours;
+    return Estimate{hours.value, hours.low / kTextEstimateSpread, hours.high * kTextEstimateSpread};
+  };
+  option.hours = option.billed_hours = hours_on(1);
   option.single_stream_tokens_per_s = single_stream(option.job.shape, deployment);
-  if (constraints.deadline_seconds)
-    option.cards_needed = cards_for(*constraints.deadline_seconds, option.job, deployment);
+  if (!constraints.deadline_seconds) return;
+  option.cards_needed = cards_for(*constraints.deadline_seconds, option.job, deployment);
+  if (const int64_t cards = option.cards_needed.value_or(1); cards > 1 && cards <= constraints.max_cards) {
+    option.cards = cards;
+    option.billed_hours = hours_on(cards);
+  }
 }
 
 void DevicePlanner::estimate_memory(const Deployment& deployment, const EngineOptions& engine,
@@ -176,9 +186,7 @@ Estimate DevicePlanner::single_stream(const JobShape& job, const Deployment& dep
 std::optional<int64_t> DevicePlanner::cards_for(double deadline, const ModelJob& job,
                                                 const Deployment& deployment) const {
   const auto suffice = [&](int64_t cards) {
-    JobShape shard = job.shape;
-    shard.sequences = ceil_div(shard.sequences, cards);
-    return job_seconds(shard, deployment).value <= deadline;
+    return job_seconds(shard_of(job.shape, cards), deployment).value <= deadline;
   };
   int64_t enough = 1;
   while (!suffice(enough)) {

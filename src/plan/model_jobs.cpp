@@ -33,7 +33,7 @@ std::optional<EngineView> view_of(const Candidate& model, const JobSpec& job) {
 }
 
 ModelJob job_of(const JobSurvey& survey, const PlanQuestion& question, bool is_tokenized) {
-  ModelJob job{survey.shape, is_tokenized, survey.too_long.count + survey.invalid.count};
+  ModelJob job{survey.shape, is_tokenized, survey.too_long.count + survey.invalid.count, survey.too_long.count};
   if (job.shape.sequences == 0 && survey.too_long.count > 0) {
     job.shape = uniform_job(survey.too_long.count, survey.context, 1, 0);  // So that it shows as too long.
   } else if (job.shape.sequences == 0) {
@@ -43,6 +43,15 @@ ModelJob job_of(const JobSurvey& survey, const PlanQuestion& question, bool is_t
   }
   if (question.output_len) job.shape.output_len = std::min<double>(*question.output_len, job.shape.output_len);
   return job;
+}
+
+void count_forgone_rows(std::span<ModelJob> jobs, std::span<const Candidate> models, const EngineOptions& engine) {
+  int64_t fewest = INT64_MAX;
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    const bool can_run = jobs[i].shape.longest <= wanted_context(engine, models[i].spec);
+    if (can_run) fewest = std::min(fewest, jobs[i].too_long_rows);
+  }
+  for (ModelJob& job : jobs) job.forgone_rows = std::max<int64_t>(job.too_long_rows - fewest, 0);
 }
 
 }  // namespace
@@ -76,6 +85,7 @@ std::vector<ModelJob> model_jobs(const PlanQuestion& question, std::span<const C
       estimated += (estimated.empty() ? "" : ", ") + model.name;
     }
   }
+  count_forgone_rows(jobs, models, spec.engine);
   if (!from_text.empty()) {
     assumptions.push_back("Tokens are estimated at four bytes each" +
                           (question.models.empty() ? "; name models to have them counted."

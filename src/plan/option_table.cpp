@@ -51,7 +51,7 @@ std::string span_of(const Estimate& estimate, std::string (*format)(double)) {
 
 std::string verdict_on(const PlanOption& option) {
   if (!option.fits) return "NO: " + option.obstacles.front().reason;
-  std::string verdict = option.hours.is_measured ? "measured" : "predicted";
+  std::string verdict = option.hours.is_measured && option.billed_hours.is_measured ? "measured" : "predicted";
   if (has_batch_price(option)) verdict += ", batch price";
   std::string_view previous;
   for (const Obstacle& obstacle : option.obstacles) {

@@ -71,6 +71,8 @@ struct ModelJob {
   JobShape shape;
   bool is_tokenized = true;  // False for a real job whose tokens were estimated from its text.
   int64_t unusable_rows = 0;
+  int64_t too_long_rows = 0;  // Of those,
+  int64_t forgone_rows = 0;  // and how many fewer are too long for the best of the other models.
 };
 
 struct PlanOption {
@@ -96,6 +98,8 @@ struct PlanOption {
 
   // If it fits:
   Estimate hours;  // On one card.
+  Estimate billed_hours;  // On all of `cards`. Small shards fill their batches less well, so it can be far more.
+  int64_t cards = 1;  // `cards_needed`, if so many are allowed.
   Estimate single_stream_tokens_per_s;
   std::optional<int64_t> cards_needed = 1;  // None if no number of them meets the deadline.
 
@@ -109,8 +113,9 @@ struct PlanOption {
   double output_tokens() const { return static_cast<double>(job.shape.sequences) * job.shape.output_len; }
   double all_tokens() const { return output_tokens() + static_cast<double>(job.shape.sequences) * job.shape.input_len; }
   Estimate output_tokens_per_s() const { return hours.inverse().times(output_tokens() / 3600); }
+  Estimate elapsed_hours() const { return billed_hours.times(1 / static_cast<double>(cards)); }
   std::optional<Estimate> cost() const {
-    return fits && price_per_hour ? std::optional(hours.times(*price_per_hour)) : std::nullopt;
+    return fits && price_per_hour ? std::optional(billed_hours.times(*price_per_hour)) : std::nullopt;
   }
 };
 

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -60,6 +61,32 @@ def test_a_deadline_counts_cards(plan):
     assert option["command"].endswith(f"--shard 0/{cards}") and option["cost_per_month"] == pytest.approx(
         2.69 * 730 * cards
     )
+
+
+def test_several_cards_cost_what_their_shards_do(plan):
+    flags = [MISTRAL, "--gpu", "h100", *PLAIN, "--input-len", 500, "--output-len", 4000, "--num-prompts"]
+    answer = plan(*flags, 2000, "--deadline", "60s", "--max-cards", 64)
+    [option], cards = answer["options"], answer["options"][0]["cards_needed"]
+    [shard] = plan(*flags, math.ceil(2000 / cards))["options"]
+    assert option["cost"] == pytest.approx(cards * shard["cost"]) and option["billed_hours"] > 1.05 * option["hours"]
+    assert f"on {cards} of them" in answer["advice"]
+
+
+def test_a_model_does_not_win_by_leaving_rows_out(plan, toy_model, tmp_path):
+    short = shutil.copytree(toy_model, tmp_path / "short")
+    config = json.loads((short / "config.json").read_text())
+    (short / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 64}))
+    (tmp_path / "in.csv").write_text("\n".join(["text", "a", "b" * 500, "c" * 5000]))
+    job = ["-i", "in.csv", "--prompt", "{text}", "--max-tokens", 1]
+    best, other = plan(short, toy_model, "--gpu", "cpu", "-q", "none", *job)["options"]
+    assert best["meets_constraints"] and (other["model"], other["obstacles"][0]["constraint"]) == (str(short), "context")
+
+
+def test_the_longest_label_must_fit(plan, toy_model, tmp_path):
+    (tmp_path / "in.csv").write_text("text\n" + "a" * 300)
+    flags = [toy_model, "--gpu", "cpu", "-q", "none", "-i", "in.csv", "--prompt", "{text}", "--labels", "a,b," + "z" * 400]
+    contexts = [plan(*flags, "--memory-limit", f"{size}KiB")["options"][0]["max_model_len"] for size in range(3000, 4300, 100)]
+    assert 0 in contexts and min(filter(None, contexts)) > 700
 
 
 @pytest.mark.parametrize(
