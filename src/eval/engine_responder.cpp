@@ -9,9 +9,6 @@
 namespace millrace::eval {
 namespace {
 
-// Some templates put today's date in the prompt, which would make a score depend on the day. This is 1 January 2025.
-constexpr int64_t kTemplateTime = 1'735'689'600;
-
 class EngineResponder final : public Responder {
  public:
   EngineResponder(const EngineOptions& options, int adapter)

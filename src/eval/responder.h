@@ -20,6 +20,9 @@ class Engine;
 
 namespace millrace::eval {
 
+// Some templates put today's date in the prompt, which would make a score depend on the day. This is 1 January 2025.
+inline constexpr int64_t kTemplateTime = 1'735'689'600;
+
 struct Prompt {
   Json messages;     // Null for a raw prompt.
   std::string text;  // A raw prompt; or, after `messages`, the start of the reply, which only an engine can be given.

@@ -105,6 +105,8 @@ std::set<std::string> unlisted_shards(const std::filesystem::path& folder) {
   return shards;
 }
 
+}  // namespace
+
 std::set<std::string> weight_files(const std::filesystem::path& folder) {
   std::set<std::string> present = unlisted_shards(folder);
   if (present.contains("model.safetensors")) return {"model.safetensors"};
@@ -120,8 +122,6 @@ std::set<std::string> weight_files(const std::filesystem::path& folder) {
   }
   return listed;
 }
-
-}  // namespace
 
 TensorTable read_safetensors(const std::filesystem::path& file) {
   TensorTable table(file.string());

@@ -88,7 +88,8 @@ class BatchTask final : public JobTask {
       sketch.is_limit_usual = !limit && !options_.max_tokens;
       sketch.choices = static_cast<int>(std::clamp<double>(number("n").value_or(1), 1, kMaxChoicesPerPrompt));
     }
-    if (endpoint == Endpoint::embeddings || number("temperature") == 0 || number("seed")) {
+    const bool is_repeatable = endpoint == Endpoint::embeddings || number("temperature") == 0 || number("seed");
+    if (is_repeatable && body.find("tools").empty()) {  // The id of a tool call follows from its row.
       sketch.twin = digest_of(body_text);
       sketch.twin->low += static_cast<uint64_t>(endpoint);
     }

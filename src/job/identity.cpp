@@ -12,6 +12,7 @@
 #include "base/model_files.h"
 #include "base/progress.h"
 #include "base/thread_pool.h"
+#include "formats/safetensors.h"
 #include "hub/hub.h"
 #include "hub/selection.h"
 #include "job/disk/file.h"
@@ -54,13 +55,7 @@ Paths model_files(const std::filesystem::path& model, bool with_weights) {
        "quant_config.json", "added_tokens.json", "special_tokens_map.json", kToolTemplateFile},
       files);
   if (!with_weights) return files;
-  std::set<std::filesystem::path> weights;
-  for (const auto& entry : std::filesystem::directory_iterator(model)) {
-    const std::string name = entry.path().filename().string();
-    const bool is_spare = name.starts_with("consolidated") || name.starts_with("adapter_") || name.starts_with('.');
-    if (name.ends_with(".safetensors") && !is_spare) weights.insert(entry.path());
-  }
-  files.insert(files.end(), weights.begin(), weights.end());
+  for (const std::string& name : weight_files(model)) files.push_back(model / name);
   return files;
 }
 
@@ -185,15 +180,15 @@ std::vector<std::string> identity_changes(const Json& before, const Json& now,
   return changes;
 }
 
-std::vector<std::string_view> changes_allowed_on_retry(const Json& before, const Json& now) {
-  // A batch file's default depends on the route, so a limit may be added there, and never dropped.
+std::vector<std::string_view> changes_allowed_on_retry(const Json& before, const Json& now, bool is_finished) {
+  // A batch file's default depends on the route, so a limit is never dropped there, and added only for failed rows.
   const double by_default = now.contains("--prompt") ? kDefaultTableTokens : 0;
   const auto limit = [by_default](const Json& identity) {
     const Json value = identity.value("--max-tokens", Json());
     return value.is_number() ? value.get<double>() : by_default;
   };
   std::vector<std::string_view> allowed;
-  if (limit(now) > limit(before)) allowed.emplace_back("--max-tokens");
+  if (limit(now) > limit(before) && (limit(before) > 0 || is_finished)) allowed.emplace_back("--max-tokens");
   if (before.value("--truncate", Json()).is_null()) allowed.emplace_back("--truncate");
   return allowed;
 }

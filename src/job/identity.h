@@ -27,6 +27,6 @@ std::vector<std::string> identity_changes(const Json& before, const Json& now,
                                           std::span<const std::string_view> ignored);
 
 // The keys that --retry-failed lets differ here: a token limit that rose, and a --truncate that is new.
-std::vector<std::string_view> changes_allowed_on_retry(const Json& before, const Json& now);
+std::vector<std::string_view> changes_allowed_on_retry(const Json& before, const Json& now, bool is_finished);
 
 }  // namespace millrace

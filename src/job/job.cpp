@@ -69,11 +69,11 @@ struct Job::State {
     if (!journal.job()) return false;
     const Json before = parse_json(journal.job()->identity, "the journal");
     std::vector<std::string_view> allowed;
-    if (spec.retry_failed) allowed = changes_allowed_on_retry(before, identity);
+    const bool is_finished = !journal.outputs().empty() && journal.outputs().back().is_finished;
+    if (spec.retry_failed) allowed = changes_allowed_on_retry(before, identity, is_finished);
     const std::vector<std::string> changes = identity_changes(before, identity, allowed);
     if (changes.empty()) {
       // A command with --overwrite in it must resume too, or each restart would lose the night's work.
-      const bool is_finished = !journal.outputs().empty() && journal.outputs().back().is_finished;
       return !(spec.overwrite && is_finished && !spec.retry_failed);
     }
     if (spec.overwrite || !journal.has_rows()) return false;

@@ -25,6 +25,7 @@ struct ShardOutput {
   std::string identity;
   Shard shard;
   OutputRecord record;
+  std::string header;
 };
 
 ShardOutput examine_shard(const std::filesystem::path& path) {
@@ -51,6 +52,8 @@ ShardOutput examine_shard(const std::filesystem::path& path) {
         file.string());
   };
   require_unchanged(path, output.record.digest);
+  const File file(path, O_RDONLY);
+  output.header = file.read(0, std::min(output.record.header_bytes, file.size()));
   if (!output.record.errors_name.empty()) {
     // A shard may have been renamed together with its files.
     output.errors = default_errors_path(path);
@@ -75,6 +78,7 @@ void require_one_whole_job(std::span<const ShardOutput> shards) {
     if (other.shard.count != first.shard.count) changes.emplace_back("the number of shards");
     if (other.path.extension() != first.path.extension()) changes.emplace_back("the output's format");
     if (other.record.keeps_formulas != first.record.keeps_formulas) changes.emplace_back("--no-escape-formulas");
+    if (changes.empty() && other.header != first.header) changes.emplace_back("the columns, as after a retry that was cut short");
     if (!changes.empty()) {
       fail("{} and {} are not shards of one job. What differs: {}.", first.path.string(), other.path.string(),
            fmt::join(changes, "; "));
@@ -142,7 +146,7 @@ JoinSummary join_shards(std::span<const std::filesystem::path> paths, const std:
   require_free(output, shards, overwrite);
   require_free(default_errors_path(output), shards, overwrite);
 
-  StagedFile joined(output);
+  StagedFile joined(writable_path(output));
   StagedFile errors(default_errors_path(output));
   JoinSummary summary;
   append_outputs(shards, joined);
@@ -150,6 +154,10 @@ JoinSummary join_shards(std::span<const std::filesystem::path> paths, const std:
     if (!shard.errors.empty()) append_file(shard.errors, 0, errors);
     summary.rows += shard.record.rows;
     summary.failed_rows += shard.record.failed_rows;
+  }
+  for (const ShardOutput& shard : shards) {
+    if (errors.empty() || !shard.errors.empty() || shard.record.failed_rows == 0) continue;
+    log_warning("{} ran without --errors, so {} lacks its failed rows", shard.path.string(), errors.path().string());
   }
   joined.seal();
   errors.seal();

@@ -82,7 +82,8 @@ void deliver(StagedFile& staged, const Journal& journal, bool was_delivered, boo
   }
 }
 
-// Follows a link, since renaming onto it would replace the link and leave its target stale.
+}  // namespace
+
 fs::path writable_path(const fs::path& path) {
   if (path == "-" || (fs::exists(path) && !fs::is_regular_file(path))) {
     fail("cannot write to {}: a job needs a regular file, beside which it keeps its journal", path.string());
@@ -93,8 +94,6 @@ fs::path writable_path(const fs::path& path) {
     fail("cannot write to {}: the folder {} does not exist", path.string(), folder.string());
   return target;
 }
-
-}  // namespace
 
 fs::path default_errors_path(const fs::path& output) { return with_suffix(output, ".errors.jsonl"); }
 
@@ -206,6 +205,10 @@ Grades JobOutput::write(const JobSource& source, Journal& journal) const {
   record.errors_digest = (errors ? errors->seal() : digest_of("")).hex();
 
   const bool was_delivered = record.is_finished && !journal.outputs().empty() && journal.outputs().back() == record;
+  if (const std::string earlier = journal.outputs().empty() ? "" : journal.outputs().back().errors_name;
+      !earlier.empty() && earlier != errors_.filename()) {
+    log_warning("{} is from an earlier run, with another --errors, and is no longer kept up to date.", earlier);
+  }
   if (!was_delivered) journal.add_output(record);
   if (errors) deliver(*errors, journal, was_delivered, /*keeps_empty=*/false);
   deliver(output, journal, was_delivered, /*keeps_empty=*/true);

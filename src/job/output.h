@@ -44,6 +44,9 @@ class JobOutput {
   bool keeps_formulas_;
 };
 
+// Throws unless a file can be made there. Follows a link, since renaming onto it would leave its target stale.
+std::filesystem::path writable_path(const std::filesystem::path& path);
+
 std::filesystem::path default_errors_path(const std::filesystem::path& output);
 
 // In hex. An absent file counts as an empty one.

@@ -121,6 +121,14 @@ TEST(Input, NoticesAChangeUnderIt) {
   EXPECT_TRUE(testing::fails_with([&] { input.read_row(0); }, "changed at line 2"));
 }
 
+TEST(Input, NoticesThatTheSourceOfItsCopyHasGrown) {
+  const testing::TempDir folder;
+  const Input input = open_table(folder, "a.csv", "text\ncaf\xE9 au");
+  input.check_for_growth();
+  folder.write("a.csv", "text\ncaf\xE9 au lait\n");
+  EXPECT_TRUE(testing::fails_with([&] { input.check_for_growth(); }, "still being written"));
+}
+
 TEST(Delimited, ReadsBackWhateverIsWritten) {
   std::mt19937 random(1);
   const Texts columns = {"a", "b", "c"};

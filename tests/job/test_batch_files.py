@@ -103,7 +103,13 @@ def test_do_sample_is_honoured_and_other_generation_settings_are_named(shop):
 def test_a_retry_may_add_a_token_limit_and_never_drops_one(shop):
     shop.write_lines("in.jsonl", [request_line(0, prompt="Hi", guided_json={"const": "x" * 30})])
     shop.run("in.jsonl", "out.jsonl", code=3)
-    shop.run("in.jsonl", "out.jsonl", "--retry-failed", "--max-tokens", 99)
+    journal = shop / "out.jsonl.journal"
+    finished = journal.read_bytes()
+    journal.write_bytes(finished.rpartition(b" output ")[0])
+    assert "was not given, now 99" in shop.run("in.jsonl", "out.jsonl", "--retry-failed", "--max-tokens", 99, code=1)
+    journal.write_bytes(finished)
+    log = shop.run("in.jsonl", "out.jsonl", "--retry-failed", "--max-tokens", 99, "--errors", "new.jsonl")
+    assert "out.jsonl.errors.jsonl is from an earlier run" in log
     assert "--max-tokens (was 99, now not given)" in shop.run("in.jsonl", "out.jsonl", "--retry-failed", code=1)
 
 

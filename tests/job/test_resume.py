@@ -1,5 +1,6 @@
 """A job loses no row, doubles none, and overwrites nothing that is not its own."""
 
+import json
 import os
 import random
 import resource
@@ -9,7 +10,9 @@ import time
 
 import pytest
 from jobs import request_line, user_turn
+from safetensors.numpy import save_file
 from toy_model import write_toy_model
+from toy_weights import toy_tensors, write_toy_checkpoint
 
 TABLE = ["--prompt", "{text}", "--max-tokens", 8, "--temperature", 1, "--deterministic"]
 SLOWLY = ["--max-num-seqs", 1]
@@ -143,6 +146,18 @@ def test_a_retry_keeps_an_edited_output(shop):
     assert shop.read("out.csv")[0]["error"] == ""
 
 
+def test_the_weights_that_count_are_those_that_the_index_lists(shop):
+    write_table(shop, 1)
+    model = write_toy_checkpoint(shop / "model")
+    (model / "model.safetensors").rename(model / "a.safetensors")
+    save_file({name: -tensor for name, tensor in toy_tensors().items()}, model / "b.safetensors")
+    for name, code in [("a", 0), ("b", 1)]:
+        index = {"weight_map": dict.fromkeys(toy_tensors(), f"{name}.safetensors")}
+        (model / "model.safetensors.index.json").write_text(json.dumps(index))
+        log = shop.run("in.csv", "out.csv", *TABLE, "--load-format", "auto", model=model, code=code)
+    assert "What changed: the model" in log
+
+
 def test_a_changed_job_is_refused(shop):
     write_table(shop, 5)
     shop.run("in.csv", "out.csv", *TABLE)
@@ -192,6 +207,23 @@ def test_join_warns_of_shards_with_different_token_limits(shop, millrace):
         shop.run("in.csv", f"{index}.csv", "--prompt", "{text}", "--max-tokens", 1 + index, "--shard", f"{index}/2")
     log = millrace("join", "0.csv", "1.csv", "-o", "all.csv", cwd=shop.folder).stderr
     assert "different values of --max-tokens" in log
+
+
+def test_join_follows_a_link_and_refuses_a_shard_whose_retry_was_cut_short(shop, millrace):
+    shop.write_csv("in.csv", [("text",), ("x" * 100,), ("y" * 100,)])
+    jobs = [["in.csv", f"{index}.csv", *TABLE, "--max-model-len", 64, "--shard", f"{index}/2"] for index in range(2)]
+    shop.run(*jobs[0], "--errors", "0.errors", code=3)
+    shop.run(*jobs[1], code=3)
+    (shop / "link.csv").symlink_to("all.csv")
+    assert "1.csv ran without --errors" in millrace("join", "0.csv", "1.csv", "-o", "link.csv", cwd=shop.folder, code=3).stderr
+    assert (shop / "link.csv").is_symlink() and len(shop.read("all.csv")) == 2
+
+    before = (shop / "1.csv").read_bytes()
+    for job in jobs:
+        shop.run(*job, "--retry-failed", "--truncate", "text")
+    (shop / "1.csv").write_bytes(before)
+    (shop / "1.csv.journal").write_bytes((shop / "1.csv.journal").read_bytes().rpartition(b" output ")[0])
+    assert "the columns" in millrace("join", "0.csv", "1.csv", "-o", "new.csv", cwd=shop.folder, code=1).stderr
 
 
 def test_join_refuses_anything_but_the_whole_job(shop, millrace):

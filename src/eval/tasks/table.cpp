@@ -74,7 +74,7 @@ class Table final : public Task {
     if (info_.items.empty()) fail("no row of {} has a value for --gold {}", source_.input.name(), table_.gold_column);
   }
 
-  void bind(const Engine& engine) override { source_.task->bind(engine, new_job_stamp(spec_.engine)); }
+  void bind(const Engine& engine) override { source_.task->bind(engine, {.template_time = kTemplateTime}); }
 
   Json new_record(RowNumber row) const override {
     const std::string gold = gold_of(row);

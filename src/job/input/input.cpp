@@ -272,7 +272,8 @@ const File* Input::unchanged_parquet() const {
 }
 
 void Input::check_for_growth() const {
-  if (places_.empty() || text_.file.size() <= opened_bytes_) return;
+  const bool has_grown = text_.source ? text_.source->size() > text_.source_bytes : text_.file.size() > opened_bytes_;
+  if (places_.empty() || !has_grown) return;
   if (text_.file.read(opened_bytes_ - 1, 2).find_first_of("\r\n") == std::string::npos) {
     fail(
         "{} was still being written when the job read it: the row at line {} was not whole. Run it with --overwrite "

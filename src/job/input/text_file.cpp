@@ -123,14 +123,17 @@ TextFile open_text_file(const std::filesystem::path& path, const std::string& en
                         const std::filesystem::path& scratch_folder) {
   File source = path == "-" ? File::standard_input() : File(path, O_RDONLY);
   std::string name = source.name();
+  const bool is_regular = path != "-" && std::filesystem::is_regular_file(path);
+  const uint64_t source_bytes = is_regular ? source.size() : 0;
   TextFile text{.file = decompressed(seekable(std::move(source), scratch_folder), scratch_folder),
-                .name = std::move(name)};
+                .name = std::move(name), .source_bytes = source_bytes};
   const std::string head = text.file.read(0, 4096);
   if (head.starts_with(kParquetSignature)) {
     if (!encoding.empty()) fail_usage("--encoding cannot go with {}: Parquet's text is always UTF-8", text.name);
     text.parquet = std::exchange(text.file, parquet_to_lines(text.file, scratch_folder));
     return text;
   }
+  if (is_regular) text.source.emplace(path, O_RDONLY);
   for (const Signature& format : kBinaryFormats) {
     if (head.starts_with(format.bytes)) {
       fail("{} is {}. Export it as CSV or JSON Lines (plain, .gz or .zst).", text.name, format.meaning);
