@@ -78,7 +78,8 @@ void require_one_whole_job(std::span<const ShardOutput> shards) {
     if (other.shard.count != first.shard.count) changes.emplace_back("the number of shards");
     if (other.path.extension() != first.path.extension()) changes.emplace_back("the output's format");
     if (other.record.keeps_formulas != first.record.keeps_formulas) changes.emplace_back("--no-escape-formulas");
-    if (changes.empty() && other.header != first.header) changes.emplace_back("the columns, as after a retry that was cut short");
+    if (changes.empty() && other.header != first.header)
+      changes.emplace_back("the columns, as after a retry that was cut short");
     if (!changes.empty()) {
       fail("{} and {} are not shards of one job. What differs: {}.", first.path.string(), other.path.string(),
            fmt::join(changes, "; "));

@@ -40,10 +40,13 @@ struct SurveyedRow {
 SurveyedRequest survey_request(Request request, const EngineView& engine) {
   const auto* choose = std::get_if<Choose>(&request.task);
   const auto longest_label =
-      choose != nullptr ? static_cast<int>(std::ranges::max_element(*choose->labels, {}, std::ranges::size)->size()) : 0;
+      choose != nullptr ? static_cast<int>(std::ranges::max_element(*choose->labels, {}, std::ranges::size)->size())
+                        : 0;
   validate_request(request, engine.info(), static_cast<int>(engine.options().adapters.size()), engine.text() != nullptr,
                    longest_label);
-  SurveyedRequest surveyed{.prompt = std::move(request.prompt), .may_share = engine.options().prefix_caching, .longest_label = longest_label};
+  SurveyedRequest surveyed{.prompt = std::move(request.prompt),
+                           .may_share = engine.options().prefix_caching,
+                           .longest_label = longest_label};
   if (const auto* generate = std::get_if<Generate>(&request.task)) {
     const int room = engine.info().max_model_len - static_cast<int>(surveyed.prompt.size());
     surveyed.choices = generate->n;
@@ -131,7 +134,8 @@ class Surveyor {
     sums.sequences += request.choices;
     sums.input_len += static_cast<double>(length * request.choices);
     sums.cached_len += static_cast<double>(shared + (length - 1) * (request.choices - 1));
-    sums.longest = std::max(sums.longest, static_cast<int>(length) + std::max(request.output_len, request.longest_label));
+    sums.longest =
+        std::max(sums.longest, static_cast<int>(length) + std::max(request.output_len, request.longest_label));
     output_tokens_ += int64_t{request.output_len} * request.choices;
     attended_ += static_cast<double>(length * length - shared * shared);
   }

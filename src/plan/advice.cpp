@@ -28,11 +28,14 @@ std::string with_bounds(const Estimate& estimate, std::string (*format)(double))
 
 const char* basis_of(const Estimate& estimate) { return estimate.is_measured ? "measured" : "predicted"; }
 
-std::string on_cards(const PlanOption& option) { return option.cards > 1 ? fmt::format(" on {} of them", option.cards) : ""; }
+std::string on_cards(const PlanOption& option) {
+  return option.cards > 1 ? fmt::format(" on {} of them", option.cards) : "";
+}
 
 std::string option_summary(const PlanOption& option) {
-  return fmt::format("{}: {}{}{}, {}", option_title(option), format_hours(option.elapsed_hours().value), on_cards(option),
-                     option.cost() ? ", cost " + format_figure(option.cost()->value) : "", basis_of(option.billed_hours));
+  return fmt::format("{}: {}{}{}, {}", option_title(option), format_hours(option.elapsed_hours().value),
+                     on_cards(option), option.cost() ? ", cost " + format_figure(option.cost()->value) : "",
+                     basis_of(option.billed_hours));
 }
 
 class Adviser {

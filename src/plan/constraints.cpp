@@ -88,7 +88,8 @@ void add_obstacles(const Constraints& constraints, PlanOption& option) {
   if (!option.fits) return;
   // Leaving rows out must not make a model the cheapest.
   if (option.job.forgone_rows > 0) {
-    add("context", fmt::format("{} rows that another model takes are too long for it", format_count(option.job.forgone_rows)));
+    add("context",
+        fmt::format("{} rows that another model takes are too long for it", format_count(option.job.forgone_rows)));
   }
   if (!option.cards_needed) {
     add("deadline", "one request alone takes longer than the deadline");

@@ -102,7 +102,8 @@ void DevicePlanner::estimate(const Candidate& model, const EngineOptions& engine
   if (!option.fits) return;
 
   const auto hours_on = [&](int64_t cards) {
-    Estimate hours = job_seconds(shard_of(option.job.shape, cards), deployment).times(static_cast<double>(cards) / 3600);
+    Estimate hours =
+        job_seconds(shard_of(option.job.shape, cards), deployment).times(static_cast<double>(cards) / 3600);
     if (option.job.is_tokenized) return hours;
     return Estimate{hours.value, hours.low / kTextEstimateSpread, hours.high * kTextEstimateSpread};
   };

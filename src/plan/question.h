@@ -72,7 +72,7 @@ struct ModelJob {
   bool is_tokenized = true;  // False for a real job whose tokens were estimated from its text.
   int64_t unusable_rows = 0;
   int64_t too_long_rows = 0;  // Of those,
-  int64_t forgone_rows = 0;  // and how many fewer are too long for the best of the other models.
+  int64_t forgone_rows = 0;   // and how many fewer are too long for the best of the other models.
 };
 
 struct PlanOption {
@@ -97,9 +97,9 @@ struct PlanOption {
   int max_model_len = 0;
 
   // If it fits:
-  Estimate hours;  // On one card.
+  Estimate hours;         // On one card.
   Estimate billed_hours;  // On all of `cards`. Small shards fill their batches less well, so it can be far more.
-  int64_t cards = 1;  // `cards_needed`, if so many are allowed.
+  int64_t cards = 1;      // `cards_needed`, if so many are allowed.
   Estimate single_stream_tokens_per_s;
   std::optional<int64_t> cards_needed = 1;  // None if no number of them meets the deadline.
 

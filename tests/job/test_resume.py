@@ -215,7 +215,10 @@ def test_join_follows_a_link_and_refuses_a_shard_whose_retry_was_cut_short(shop,
     shop.run(*jobs[0], "--errors", "0.errors", code=3)
     shop.run(*jobs[1], code=3)
     (shop / "link.csv").symlink_to("all.csv")
-    assert "1.csv ran without --errors" in millrace("join", "0.csv", "1.csv", "-o", "link.csv", cwd=shop.folder, code=3).stderr
+    assert (
+        "1.csv ran without --errors"
+        in millrace("join", "0.csv", "1.csv", "-o", "link.csv", cwd=shop.folder, code=3).stderr
+    )
     assert (shop / "link.csv").is_symlink() and len(shop.read("all.csv")) == 2
 
     before = (shop / "1.csv").read_bytes()

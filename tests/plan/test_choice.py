@@ -79,13 +79,30 @@ def test_a_model_does_not_win_by_leaving_rows_out(plan, toy_model, tmp_path):
     (tmp_path / "in.csv").write_text("\n".join(["text", "a", "b" * 500, "c" * 5000]))
     job = ["-i", "in.csv", "--prompt", "{text}", "--max-tokens", 1]
     best, other = plan(short, toy_model, "--gpu", "cpu", "-q", "none", *job)["options"]
-    assert best["meets_constraints"] and (other["model"], other["obstacles"][0]["constraint"]) == (str(short), "context")
+    assert best["meets_constraints"] and (other["model"], other["obstacles"][0]["constraint"]) == (
+        str(short),
+        "context",
+    )
 
 
 def test_the_longest_label_must_fit(plan, toy_model, tmp_path):
     (tmp_path / "in.csv").write_text("text\n" + "a" * 300)
-    flags = [toy_model, "--gpu", "cpu", "-q", "none", "-i", "in.csv", "--prompt", "{text}", "--labels", "a,b," + "z" * 400]
-    contexts = [plan(*flags, "--memory-limit", f"{size}KiB")["options"][0]["max_model_len"] for size in range(3000, 4300, 100)]
+    flags = [
+        toy_model,
+        "--gpu",
+        "cpu",
+        "-q",
+        "none",
+        "-i",
+        "in.csv",
+        "--prompt",
+        "{text}",
+        "--labels",
+        "a,b," + "z" * 400,
+    ]
+    contexts = [
+        plan(*flags, "--memory-limit", f"{size}KiB")["options"][0]["max_model_len"] for size in range(3000, 4300, 100)
+    ]
     assert 0 in contexts and min(filter(None, contexts)) > 700
 
 

@@ -126,7 +126,8 @@ TextFile open_text_file(const std::filesystem::path& path, const std::string& en
   const bool is_regular = path != "-" && std::filesystem::is_regular_file(path);
   const uint64_t source_bytes = is_regular ? source.size() : 0;
   TextFile text{.file = decompressed(seekable(std::move(source), scratch_folder), scratch_folder),
-                .name = std::move(name), .source_bytes = source_bytes};
+                .name = std::move(name),
+                .source_bytes = source_bytes};
   const std::string head = text.file.read(0, 4096);
   if (head.starts_with(kParquetSignature)) {
     if (!encoding.empty()) fail_usage("--encoding cannot go with {}: Parquet's text is always UTF-8", text.name);

@@ -16,8 +16,8 @@ struct TextFile {
   uint64_t start = 0;           // Past a byte order mark.
   std::string name;             // For messages.
   std::optional<File> parquet;  // If the source is Parquet: `file` then holds its rows as JSON Lines.
-  std::optional<File> source;  // Otherwise, if it is a regular file: as it lies on the disk,
-  uint64_t source_bytes = 0;  // and its size when it was opened.
+  std::optional<File> source;   // Otherwise, if it is a regular file: as it lies on the disk,
+  uint64_t source_bytes = 0;    // and its size when it was opened.
 };
 
 // `path` may be "-". An empty `encoding` is found from the bytes: UTF-8, UTF-16, UTF-32 or Windows-1252. A file that
