@@ -1,5 +1,6 @@
 """How `plan` ranks, constrains and explains, and what it does with a user's files."""
 
+import bisect
 import json
 import math
 import os
@@ -87,23 +88,13 @@ def test_a_model_does_not_win_by_leaving_rows_out(plan, toy_model, tmp_path):
 
 def test_the_longest_label_must_fit(plan, toy_model, tmp_path):
     (tmp_path / "in.csv").write_text("text\n" + "a" * 300)
-    flags = [
-        toy_model,
-        "--gpu",
-        "cpu",
-        "-q",
-        "none",
-        "-i",
-        "in.csv",
-        "--prompt",
-        "{text}",
-        "--labels",
-        "a,b," + "z" * 400,
-    ]
-    contexts = [
-        plan(*flags, "--memory-limit", f"{size}KiB")["options"][0]["max_model_len"] for size in range(3000, 4300, 100)
-    ]
-    assert 0 in contexts and min(filter(None, contexts)) > 700
+    job = ["-i", "in.csv", "--prompt", "{text}", "--labels", "a,b," + "z" * 400]
+
+    def option(kib):
+        return plan(toy_model, "--gpu", "cpu", "-q", "none", *job, "--memory-limit", f"{kib}KiB")["options"][0]
+
+    least = bisect.bisect(range(8192), False, lo=1, key=lambda kib: option(kib)["fits"])
+    assert 700 < option(least)["max_model_len"] < 800
 
 
 @pytest.mark.parametrize(
