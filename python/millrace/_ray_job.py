@@ -21,10 +21,10 @@ BLOCK_BYTES = 32 << 20
 class Worker:
     """Lines in, lines out. What ends the job travels as data, so that the user sees no traceback around it."""
 
-    def __init__(self, flags: list[str], question: Message, now: int) -> None:
+    def __init__(self, flags: list[str], question: Message, opening: Message) -> None:
         self._answerer: Answerer | str
         try:
-            self._answerer = Answerer(flags, question, now=now)
+            self._answerer = Answerer(flags, question, **opening)
         except (EngineError, ValueError) as error:
             self._answerer = str(error)
 
@@ -71,7 +71,7 @@ def run(output: BinaryIO, rows: BinaryIO) -> None:
     blocks = []
     while lines := rows.readlines(BLOCK_BYTES):
         blocks.append(ray.put(pa.table({"line": pa.array(lines, pa.binary())})))
-    arguments = {"flags": flags, "question": job["question"], "now": job["now"]}
+    arguments = {"flags": flags, "question": job["question"], "opening": job["opening"]}
     answered = pool.map(ray.data.from_arrow_refs(blocks), Worker, arguments, batch_size)
     for batch in answered.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         for reply in batch.to_pylist():

@@ -7,9 +7,7 @@
 #include "base/json.h"
 #include "bridge/messages.h"
 #include "hub/hub.h"
-#include "job/input/column_names.h"
 #include "job/python/helper.h"
-#include "job/table/prompt_template.h"
 
 namespace millrace {
 namespace {
@@ -21,20 +19,13 @@ std::string absolute_if_present(const std::string& name) {
   return fs::exists(name) ? fs::absolute(name).string() : name;
 }
 
-// A worker sees no columns, and knows the --truncate column only as the prompt spells it.
-std::string truncated_placeholder(const TableSpec& table) {
-  const PromptTemplate prompt(table.prompt, table.labels);
-  const std::vector<size_t> found = matching_columns(prompt.names(), table.truncate_column);
-  return found.empty() ? table.truncate_column : prompt.names()[found.front()];
-}
-
-Json ray_settings(const JobSpec& spec, const RayOptions& options, const JobStamp& stamp, size_t rows) {
+Json ray_settings(const JobSpec& spec, const RayOptions& options, const RemoteWork& work) {
   const EngineOptions& engine = spec.engine;
   Json settings;
   settings["address"] = options.address;
   settings["workers"] = options.workers.value_or(0);
   settings["batch_size"] = options.batch_size.value_or(0);
-  settings["rows"] = rows;
+  settings["rows"] = work.rows.size();
   settings["model"] = absolute_if_present(engine.model);
   settings["device"] = engine.dtype == DType::f32 && engine.device == "auto" ? "cpu" : engine.device;
   settings["flags"] = options.engine_flags;
@@ -49,8 +40,9 @@ Json ray_settings(const JobSpec& spec, const RayOptions& options, const JobStamp
     settings["flags"].push_back("--lora-modules=" + dump_json(module));
   }
   settings["question"] = question_message(spec);
-  if (!spec.table->truncate_column.empty()) settings["question"]["truncate"] = truncated_placeholder(*spec.table);
-  settings["now"] = stamp.template_time;
+  // A worker sees no columns, so it cannot tell which placeholders spell that of --truncate.
+  settings["opening"]["shortened"] = work.task.shortened_values();
+  settings["opening"]["now"] = work.stamp.template_time;
   return settings;
 }
 
@@ -125,8 +117,7 @@ class RayRun {
 
 RemoteRunner ray_runner(const JobSpec& spec, const RayOptions& options) {
   return [&spec, &options](const RemoteWork& work) {
-    return RayRun(work, fs::absolute(spec.output).parent_path())
-        .run(ray_settings(spec, options, work.stamp, work.rows.size()));
+    return RayRun(work, fs::absolute(spec.output).parent_path()).run(ray_settings(spec, options, work));
   };
 }
 

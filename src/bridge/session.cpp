@@ -19,7 +19,9 @@ namespace {
 
 using MessageId = int64_t;
 
-std::vector<size_t> placeholders_to_shorten(const PromptTemplate& prompt, const std::string& column) {
+std::vector<size_t> placeholders_to_shorten(const PromptTemplate& prompt, const std::string& column,
+                                            const Json& opening) {
+  if (opening.contains("shortened")) return opening["shortened"].get<std::vector<size_t>>();
   std::vector<size_t> found;
   for (size_t i = 0; i < prompt.names().size(); ++i) {
     if (prompt.names()[i] == column) found.push_back(i);
@@ -31,10 +33,10 @@ std::vector<size_t> placeholders_to_shorten(const PromptTemplate& prompt, const 
 }  // namespace
 
 struct OpenQuestion {
-  OpenQuestion(JobSpec given, const Engine& engine, const JobStamp& stamp)
+  OpenQuestion(JobSpec given, const Json& opening, const Engine& engine, const JobStamp& stamp)
       : spec(std::move(given)),
         prompt(spec.table->prompt, spec.table->labels),
-        question(spec, prompt, placeholders_to_shorten(prompt, spec.table->truncate_column), engine, stamp) {}
+        question(spec, prompt, placeholders_to_shorten(prompt, spec.table->truncate_column, opening), engine, stamp) {}
 
   JobSpec spec;
   PromptTemplate prompt;
@@ -115,7 +117,7 @@ class Session::State {
       spec.engine = engine_.options();
       JobStamp stamp = new_job_stamp(spec.engine);
       stamp.template_time = message.value("now", stamp.template_time);
-      const auto opened = std::make_shared<const OpenQuestion>(std::move(spec), engine_, stamp);
+      const auto opened = std::make_shared<const OpenQuestion>(std::move(spec), message, engine_, stamp);
       questions_[id] = opened;
       outbox_->push({id, [opened] { return Json(opened->prompt.names()); }});
     } catch (const Error& error) {

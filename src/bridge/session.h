@@ -2,7 +2,7 @@
 // apart so that an object which cannot be parsed fails alone.
 //
 //   call    url, body, number, prompt_logprobs   One prompt of OpenAI's API.
-//   open    question, now                        Prepares a table's question. The result names its placeholders.
+//   open    question, now, shortened             Prepares a table's question. The result names its placeholders.
 //   row     question (its id), values, number    Asks it of one row.
 //   cancel                                       Drops the call, row or question with this id. It has no reply.
 //

@@ -48,6 +48,7 @@ class JobTask {
   virtual ~JobTask() = default;
 
   virtual RowSketch sketch(RowNumber row) const = 0;
+  virtual std::vector<size_t> shortened_values() const { return {}; }  // Those of a sketch that --truncate may cut.
 
   // Precedes the next two. Throws for what would fail every row, such as a schema that cannot be enforced.
   virtual void bind(const EngineView& engine, const JobStamp& stamp) = 0;

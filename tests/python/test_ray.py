@@ -101,7 +101,7 @@ def test_two_workers_give_the_rows_of_one_process_though_both_are_killed(cluster
 def test_a_stopped_job_resumes_even_without_ray(cluster, shop):
     shop.write_csv("in.csv", [["id", "text"], [0, "too", "wide"], *([n, f"={n:05}" * 20] for n in range(1500))])
     write_toy_adapter(shop / "adapter", 1)  # The workers have another current folder.
-    task = ["--prompt", "{text}", "--labels", "yes,no", "--truncate", "Text"]
+    task = ["--prompt", "{text} {TEXT}", "--labels", "yes,no", "--truncate", "Text", "--max-model-len", "128"]
     task += ["--lora-modules", "tuned=adapter", "--adapter", "tuned"]
     process = start_on_ray(shop, *task, source="in.csv", output="ray.csv")
     shop.wait_for_rows(process, "ray.csv", 1)
@@ -110,6 +110,7 @@ def test_a_stopped_job_resumes_even_without_ray(cluster, shop):
     shop.run("in.csv", "ray.csv", "--deterministic", *task, code=3)
     assert 0 < shop.summary["resumed_rows"] < 1500
     shop.run("in.csv", "one.csv", "--deterministic", *task, code=3)
+    assert shop.summary["truncated_rows"] == 1500
     assert (shop / "ray.csv").read_bytes() == (shop / "one.csv").read_bytes()
 
 

@@ -60,6 +60,8 @@ class TableTask final : public JobTask {
     return sketch;
   }
 
+  std::vector<size_t> shortened_values() const override { return shortened_; }
+
   void bind(const EngineView& engine, const JobStamp& stamp) override {
     question_.emplace(spec_, prompt_, shortened_, engine, stamp);
   }
