@@ -3,7 +3,7 @@
 Usage: python benchmarks/startup.py MILLRACE MODEL
 
 MODEL is a folder with a Llama or Mistral config.json, a tokenizer and a chat template. Random BF16 weights for it go
-to a temporary folder (14.5 GB for Mistral 7B), and so does a copy quantised to 4 bits.
+to a temporary folder (14.5 GB for Mistral 7B), and so do copies quantised to 8 and 4 bits.
 """
 
 import argparse
@@ -94,14 +94,16 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        plain, small = Path(scratch) / "bf16", Path(scratch) / "int4"
+        plain = Path(scratch) / "bf16"
         shutil.copytree(args.model, plain)
         write_weights(plain)
         measure("bf16", args.millrace, plain)
         measure("bf16-to-fp8", args.millrace, plain, "--quantization", "fp8", "--kv-cache-dtype", "fp8")
         measure("bf16-to-int4", args.millrace, plain, "--quantization", "int4")
-        subprocess.run([args.millrace, "quantize", plain, "--format", "int4", "-o", small], check=True)
-        measure("int4", args.millrace, small)
+        for name in ("fp8", "int4"):
+            small = plain.with_name(name)
+            subprocess.run([args.millrace, "quantize", plain, "--format", name, "-o", small], check=True)
+            measure(name, args.millrace, small)
 
 
 if __name__ == "__main__":
