@@ -1,8 +1,8 @@
 """Holds `millrace plan` against the H100's result files, and fits its efficiencies to them.
 
 Usage: plan_accuracy.py MILLRACE [FILE...]. It predicts the held-out cells from the built-in efficiencies, and fails if
-they miss the targets. --fit prints the efficiencies that the other cells give. --cpu RESULTS calibrates on those
-results, and predicts every cell of the files.
+they miss the targets. --fit prints the efficiencies that the other cells give. --cpu RESULTS, once or more,
+calibrates on those results, and predicts every cell of the files; a cell that ran several times has its median time.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from typing import Any
 ROOT = Path(__file__).parents[1]
 HELD_OUT_LOADS = {(128, 128, 256), (2048, 64, 32)}
 H100 = ["--gpu", "h100"]
+LOAD_FIELDS = ("model", "quantization", "kv_cache_dtype", "input_len", "output_len", "requests", "concurrency")
 MEMORY_FIELDS = {"weights_bytes": "weight_bytes", "cache_bytes": "cache_bytes", "memory_bytes": "peak_memory_bytes"}
 
 
@@ -28,6 +29,13 @@ def read_cells(files: list[Path]) -> list[Any]:
                 shape = ROOT / "benchmarks" / "configs" / Path(cell["model"]).name
                 cells.append(cell | {"model": str(shape) if shape.exists() else cell["model"]})
     return cells
+
+
+def with_median_times(cells: list[Any]) -> list[Any]:
+    repeats: dict[tuple[Any, ...], list[Any]] = {}
+    for cell in cells:
+        repeats.setdefault(tuple(cell[field] for field in LOAD_FIELDS), []).append(cell)
+    return [runs[0] | {"seconds": statistics.median(run["seconds"] for run in runs)} for runs in repeats.values()]
 
 
 def is_held_out(cell: Any) -> bool:
@@ -88,14 +96,15 @@ def main() -> None:
     parser.add_argument("millrace", type=Path)
     parser.add_argument("files", type=Path, nargs="*", default=sorted(ROOT.glob("benchmarks/results/h100/*.json")))
     parser.add_argument("--fit", action="store_true")
-    parser.add_argument("--cpu", metavar="RESULTS")
+    parser.add_argument("--cpu", metavar="RESULTS", action="append")
     args = parser.parse_intermixed_args()
     millrace, cells = args.millrace.resolve(), read_cells(args.files)
     if args.fit:
         fit(millrace, [cell for cell in cells if is_fitted(cell)])
         return
     if args.cpu:
-        sys.exit(0 if check(millrace, ["--gpu", "cpu", "--results", args.cpu], "cells", cells) else 1)
+        device = ["--gpu", "cpu", *(f"--results={file}" for file in args.cpu)]
+        sys.exit(0 if check(millrace, device, "cells", with_median_times(cells)) else 1)
     sys.exit(0 if check(millrace, H100, "held-out cells", [cell for cell in cells if is_held_out(cell)]) else 1)
 
 
