@@ -3,11 +3,20 @@
 import asyncio
 import json
 import os
+import socket
 import statistics
+import struct
 import threading
 import time
 
 import pytest
+
+
+def arrival(writer):
+    """When the kernel got the request's last byte. A busy or paused interpreter may reach it much later."""
+    info = writer.get_extra_info("socket").getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 56)
+    (milliseconds_ago,) = struct.unpack_from("I", info, 52)  # tcp_info.tcpi_last_data_recv
+    return time.monotonic() - milliseconds_ago / 1000
 
 
 class MockServer:
@@ -51,7 +60,7 @@ class MockServer:
         def send(**chunk):
             writer.write(f"data: {json.dumps(chunk)}\n\n".encode())
 
-        times = [time.monotonic()]
+        times = [arrival(writer)]
         self.streams.append(times)
         writer.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
         send(choices=[{"delta": {"role": "assistant", "content": ""}}])
@@ -98,7 +107,7 @@ def test_figures_are_within_five_percent_of_the_truth(millrace, tmp_path, stream
     with MockServer(first_delay=3, gap=0.2) as server:
         cell = bench(millrace, server, tmp_path, f"--workload=20/40x{2 * streams}@{streams}")
     sent = server.streams[1:]  # The first is the probe.
-    seconds = max(times[-1] for times in sent) - sent[0][0]
+    seconds = max(times[-1] for times in sent) - min(times[0] for times in sent)
     truth = {
         "ttft_ms": [times[1] - times[0] for times in sent],
         "tpot_ms": [(times[-1] - times[1]) / 39 for times in sent],
