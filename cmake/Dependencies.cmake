@@ -24,7 +24,7 @@ add_library(deps_headers INTERFACE)
 target_include_directories(deps_headers SYSTEM INTERFACE ${prefix}/include)
 target_link_libraries(deps_headers INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
-foreach(name pcre2-8 xxhash z zstd)
+foreach(name archive expat pcre2-8 xxhash yaml z zstd)
   find_library(archive_${name} lib${name}.a HINTS ${prefix}/lib REQUIRED)
   add_library(deps::${name} STATIC IMPORTED)
   set_target_properties(deps::${name} PROPERTIES IMPORTED_LOCATION ${archive_${name}})

@@ -1,4 +1,4 @@
-"""What the binary asks of Python, as src/job/python/helper.h starts it.
+"""What the binary asks of Python, as src/io/python_helper.h starts it.
 
 The arguments are its release, an action, and file descriptors: for the output, for a complaint, and the action's files.
 """

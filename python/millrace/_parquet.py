@@ -1,4 +1,4 @@
-"""Parquet to and from the JSON Lines that the binary works on, a part at a time. See src/job/python/parquet.h."""
+"""Parquet to and from the JSON Lines that the binary works on, a part at a time. See src/table/parquet.h."""
 
 import array
 import bisect

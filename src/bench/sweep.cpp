@@ -11,11 +11,11 @@
 #include "base/json.h"
 #include "base/json_optional.h"
 #include "base/log.h"
-#include "bench/driver.h"
-#include "bench/prompts.h"
-#include "bench/result_file.h"
+#include "bench/load/driver.h"
+#include "bench/load/prompts.h"
+#include "bench/results/result_file.h"
+#include "bench/results/table.h"
 #include "bench/suite.h"
-#include "bench/table.h"
 
 namespace millrace {
 namespace {

@@ -7,9 +7,9 @@
 #include <optional>
 #include <vector>
 
-#include "bench/load.h"
-#include "bench/summary.h"
-#include "bench/target.h"
+#include "bench/load/load.h"
+#include "bench/results/summary.h"
+#include "bench/target/target.h"
 #include "engine/options.h"
 
 namespace millrace {

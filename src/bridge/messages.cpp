@@ -5,11 +5,11 @@
 #include <utility>
 
 #include "base/json.h"
-#include "job/input/json_text.h"
 #include "job/table/prompt_template.h"
 #include "openai/fields.h"
 #include "openai/logprobs.h"
 #include "openai/response.h"
+#include "table/json_text.h"
 #include "text/text_model.h"
 
 namespace millrace {
@@ -106,7 +106,7 @@ JobSpec read_question_message(const Json& message) {
   return spec;
 }
 
-Json call_message(const Call& call, const Answer& answer) {
+Json call_message(const Call& call, const CallResult& answer) {
   Json message;
   message["prompt_token_ids"] = call.requests.front().prompt;
   message["cached_tokens"] = answer.usage().cached_tokens;

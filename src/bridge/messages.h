@@ -4,8 +4,8 @@
 #include "base/json_fwd.h"
 #include "job/result.h"
 #include "job/spec.h"
-#include "openai/answer.h"
 #include "openai/call.h"
+#include "openai/call_result.h"
 
 namespace millrace {
 
@@ -14,7 +14,7 @@ Json question_message(const JobSpec& spec);
 JobSpec read_question_message(const Json& message);
 
 // The tokens, texts and log-probabilities of a call with one prompt, or its embedding.
-Json call_message(const Call& call, const Answer& answer);
+Json call_message(const Call& call, const CallResult& answer);
 
 struct RowReply {
   RowResult result;

@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "bridge/messages.h"
 #include "hub/hub.h"
-#include "job/python/helper.h"
+#include "io/python_helper.h"
 
 namespace millrace {
 namespace {

@@ -91,7 +91,7 @@ class Session::State {
   }
 
  private:
-  using Conclude = std::function<Json(const PreparedRow&, const Answer&)>;
+  using Conclude = std::function<Json(const PreparedRow&, const CallResult&)>;
 
   void refuse(MessageId id, const Error& error) {
     outbox_->push({id, [error]() -> Json { throw error; }});
@@ -108,7 +108,7 @@ class Session::State {
       if (message.contains("prompt_logprobs")) task->prompt_logprobs = message["prompt_logprobs"].get<int>();
     }
     submit(id, std::move(prepared),
-           [](const PreparedRow& row, const Answer& answer) { return call_message(row.call, answer); });
+           [](const PreparedRow& row, const CallResult& answer) { return call_message(row.call, answer); });
   }
 
   void open(MessageId id, const Json& message) {
@@ -130,14 +130,14 @@ class Session::State {
     auto values = message.at("values").get<std::vector<std::string>>();
     MILLRACE_CHECK(values.size() == opened->prompt.names().size());
     PreparedRow prepared = opened->question.prepare(std::move(values), message.at("number").get<RowNumber>());
-    submit(id, std::move(prepared), [opened](const PreparedRow& row, const Answer& answer) {
+    submit(id, std::move(prepared), [opened](const PreparedRow& row, const CallResult& answer) {
       return row_message({opened->question.conclude(row, answer), answer.usage()}, !opened->spec.table->schema.empty());
     });
   }
 
   void submit(MessageId id, PreparedRow prepared, Conclude conclude) {
     const auto row = std::make_shared<const PreparedRow>(std::move(prepared));
-    const auto answer = std::make_shared<Answer>(row->call.requests);
+    const auto answer = std::make_shared<CallResult>(row->call.requests);
     const PendingReply reply{id, [row, answer, conclude = std::move(conclude)] {
                                if (answer->error()) throw Error(*answer->error());
                                return conclude(*row, *answer);

@@ -7,10 +7,10 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "bench/engine_target.h"
 #include "bench/suite.h"
 #include "bench/sweep.h"
-#include "bench/url_target.h"
+#include "bench/target/engine_target.h"
+#include "bench/target/url_target.h"
 #include "cli/command.h"
 #include "cli/engine_flags.h"
 #include "cli/server_flags.h"

@@ -15,7 +15,7 @@
 #include "cli/server_flags.h"
 #include "eval/evaluation.h"
 #include "eval/summary.h"
-#include "job/disk/file.h"
+#include "io/file.h"
 #include "job/stop_request.h"
 
 namespace millrace {

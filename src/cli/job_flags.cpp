@@ -7,8 +7,8 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/utf8.h"
-#include "job/input/text_file.h"
 #include "job/table/prompt_template.h"
+#include "table/text_file.h"
 
 namespace millrace {
 namespace {

@@ -9,8 +9,8 @@
 #include "cli/command.h"
 #include "cli/engine_flags.h"
 #include "cli/job_flags.h"
-#include "job/disk/file.h"
-#include "plan/advice.h"
+#include "io/file.h"
+#include "plan/answer/advice.h"
 #include "plan/planner.h"
 
 namespace millrace {

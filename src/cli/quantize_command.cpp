@@ -5,8 +5,8 @@
 #include "base/progress.h"
 #include "cli/command.h"
 #include "hub/hub.h"
-#include "job/input/text_file.h"
 #include "quantize/quantize_model.h"
+#include "table/text_file.h"
 
 namespace millrace {
 namespace {

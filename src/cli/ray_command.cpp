@@ -6,7 +6,7 @@
 #include "cli/command.h"
 #include "cli/engine_flags.h"
 #include "cli/job_run.h"
-#include "job/python/helper.h"
+#include "io/python_helper.h"
 #include "job/stop_request.h"
 
 namespace millrace {

@@ -12,6 +12,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/progress.h"
+#include "base/stopwatch.h"
 #include "cli/command.h"
 #include "cli/engine_flags.h"
 #include "cli/job_run.h"
@@ -19,8 +20,7 @@
 #include "job/dry_run.h"
 #include "job/job.h"
 #include "job/stop_request.h"
-#include "job/stopwatch.h"
-#include "plan/extrapolation.h"
+#include "plan/cost/extrapolation.h"
 
 namespace millrace {
 namespace {

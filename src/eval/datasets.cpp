@@ -14,10 +14,10 @@
 #include "base/progress.h"
 #include "eval/archive.h"
 #include "hub/cache.h"
-#include "hub/http.h"
 #include "hub/settings.h"
 #include "hub/sha.h"
-#include "job/disk/file.h"
+#include "io/file.h"
+#include "net/http.h"
 
 namespace millrace::eval {
 namespace {

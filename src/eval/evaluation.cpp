@@ -10,12 +10,12 @@
 #include "base/json_optional.h"
 #include "base/log.h"
 #include "base/version.h"
-#include "bench/result_file.h"
+#include "bench/results/result_file.h"
 #include "eval/candidates.h"
 #include "eval/comparison.h"
 #include "eval/datasets.h"
 #include "eval/stage.h"
-#include "job/disk/staged_file.h"
+#include "io/staged_file.h"
 #include "job/identity.h"
 
 namespace millrace::eval {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "bench/url_target.h"
+#include "bench/target/url_target.h"
 #include "engine/options.h"
 #include "engine/request.h"
 

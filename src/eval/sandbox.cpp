@@ -21,11 +21,11 @@
 #include <utility>
 
 #include "base/machine.h"
+#include "base/stopwatch.h"
 #include "base/utf8.h"
 #include "eval/responder.h"
-#include "job/disk/file.h"
-#include "job/input/column_names.h"
-#include "job/stopwatch.h"
+#include "io/file.h"
+#include "table/column_names.h"
 
 namespace millrace::eval {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "job/input/column_names.h"
+#include "table/column_names.h"
 
 namespace millrace::eval {
 namespace {

@@ -5,11 +5,11 @@
 #include <functional>
 #include <utility>
 
-#include "bench/stream_client.h"
 #include "eval/responder.h"
 #include "eval/server_answers.h"
-#include "job/input/column_names.h"
+#include "net/stream_client.h"
 #include "openai/logprobs.h"
+#include "table/column_names.h"
 
 namespace millrace::eval {
 namespace {

@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "engine/engine.h"
-#include "job/disk/digest.h"
+#include "io/digest.h"
 #include "job/journal.h"
 
 namespace millrace::eval {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "eval/responder.h"
-#include "job/input/input.h"
+#include "table/input.h"
 
 namespace millrace::eval {
 

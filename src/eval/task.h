@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "eval/responder.h"
-#include "job/input/input.h"
 #include "job/spec.h"
+#include "table/input.h"
 
 namespace millrace::eval {
 

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "base/json_fwd.h"
-#include "hub/http.h"
 #include "hub/settings.h"
+#include "net/http.h"
 
 namespace millrace {
 

@@ -1,1 +1,1 @@
-millrace_library(job DEPS millrace_openai deps::xxhash deps::z deps::zstd)
+millrace_library(job DEPS millrace_openai millrace_table)

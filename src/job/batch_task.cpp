@@ -9,10 +9,10 @@
 
 #include "base/json.h"
 #include "base/thread_pool.h"
-#include "job/input/json_text.h"
 #include "openai/parameters.h"
 #include "openai/request_parser.h"
 #include "openai/response.h"
+#include "table/json_text.h"
 
 namespace millrace {
 namespace {
@@ -108,7 +108,7 @@ class BatchTask final : public JobTask {
     return {parser_->parse(line.endpoint, line.body, row)};
   }
 
-  RowResult conclude(const PreparedRow& row, const Answer& answer) const override {
+  RowResult conclude(const PreparedRow& row, const CallResult& answer) const override {
     Outcome outcome = Outcome::stop;
     for (const Event& choice : answer.choices()) {
       if (row.call.format.is_json) require_whole_json(choice);

@@ -10,10 +10,10 @@
 #include "base/arithmetic.h"
 #include "base/json.h"
 #include "base/progress.h"
+#include "base/stopwatch.h"
 #include "base/utf8.h"
 #include "engine/engine_view.h"
 #include "job/runner.h"
-#include "job/stopwatch.h"
 #include "job/summary.h"
 #include "text/text_model.h"
 

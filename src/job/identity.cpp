@@ -15,7 +15,7 @@
 #include "formats/safetensors.h"
 #include "hub/hub.h"
 #include "hub/selection.h"
-#include "job/disk/file.h"
+#include "io/file.h"
 #include "job/table/table_question.h"
 #include "job/task.h"
 #include "openai/logprobs.h"

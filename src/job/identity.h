@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/json_fwd.h"
-#include "job/disk/digest.h"
+#include "io/digest.h"
 #include "job/spec.h"
 
 namespace millrace {

@@ -14,11 +14,11 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/progress.h"
+#include "base/stopwatch.h"
 #include "engine/engine_view.h"
 #include "job/identity.h"
 #include "job/journal.h"
 #include "job/output.h"
-#include "job/stopwatch.h"
 #include "openai/request_parser.h"
 #include "text/text_model.h"
 

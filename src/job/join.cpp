@@ -10,11 +10,11 @@
 
 #include "base/json.h"
 #include "base/log.h"
-#include "job/disk/staged_file.h"
+#include "io/staged_file.h"
 #include "job/identity.h"
 #include "job/journal.h"
 #include "job/output.h"
-#include "job/python/parquet.h"
+#include "table/parquet.h"
 
 namespace millrace {
 namespace {

@@ -15,9 +15,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "job/disk/file.h"
-#include "job/input/input.h"
+#include "io/file.h"
 #include "job/result.h"
+#include "table/input.h"
 
 namespace millrace {
 

@@ -10,9 +10,9 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/thread_pool.h"
-#include "job/disk/staged_file.h"
-#include "job/input/column_names.h"
-#include "job/python/parquet.h"
+#include "io/staged_file.h"
+#include "table/column_names.h"
+#include "table/parquet.h"
 
 namespace millrace {
 namespace {

@@ -5,7 +5,7 @@
 #include <tuple>
 #include <utility>
 
-#include "job/disk/digest.h"
+#include "io/digest.h"
 
 namespace millrace {
 

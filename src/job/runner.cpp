@@ -24,7 +24,7 @@ constexpr std::chrono::milliseconds kRunnerTick{100};
 struct Flight {
   size_t index = 0;
   PreparedRow prepared;
-  Answer answer;  // The engine's output thread alone touches it until it is complete.
+  CallResult answer;  // The engine's output thread alone touches it until it is complete.
   int64_t sequences = 0;
   int64_t tokens = 0;
 };
@@ -129,7 +129,7 @@ class Runner {
 
   void submit(const std::shared_ptr<Flight>& flight, std::vector<RequestId>& ids) {
     Call& call = flight->prepared.call;
-    flight->answer = Answer(call.requests);
+    flight->answer = CallResult(call.requests);
     flight->sequences = std::ssize(flight->answer.choices());
     flight->tokens = flight->answer.usage().prompt_tokens;
     {

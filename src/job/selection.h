@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "job/input/input.h"
 #include "job/spec.h"
+#include "table/input.h"
 
 namespace millrace {
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/json_fwd.h"
-#include "openai/answer.h"
+#include "openai/call_result.h"
 
 namespace millrace {
 

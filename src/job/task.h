@@ -9,11 +9,11 @@
 #include <string>
 #include <vector>
 
-#include "job/input/input.h"
 #include "job/result.h"
 #include "job/spec.h"
-#include "openai/answer.h"
 #include "openai/call.h"
+#include "openai/call_result.h"
+#include "table/input.h"
 
 namespace millrace {
 
@@ -53,7 +53,7 @@ class JobTask {
   // Precedes the next two. Throws for what would fail every row, such as a schema that cannot be enforced.
   virtual void bind(const EngineView& engine, const JobStamp& stamp) = 0;
   virtual PreparedRow prepare(RowNumber row) const = 0;
-  virtual RowResult conclude(const PreparedRow& row, const Answer& answer) const = 0;
+  virtual RowResult conclude(const PreparedRow& row, const CallResult& answer) const = 0;
 
   // A result leaves out the row's number, id and line, so that twins can share it. `render` adds them.
   virtual RowResult reject(const Error& error) const = 0;

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "openai/answer.h"
 #include "openai/call.h"
+#include "openai/call_result.h"
 
 namespace millrace {
 

@@ -66,7 +66,7 @@ Json choice_body(const Call& call, std::string_view id, size_t index, const Even
 
 }  // namespace
 
-Json response_body(const Call& call, const Answer& answer, std::string_view id, int64_t created) {
+Json response_body(const Call& call, const CallResult& answer, std::string_view id, int64_t created) {
   const ResponseFormat& format = call.format;
   const bool is_chat = format.endpoint == Endpoint::chat;
   const bool is_embedding = format.endpoint == Endpoint::embeddings;

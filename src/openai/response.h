@@ -7,14 +7,14 @@
 #include <string_view>
 
 #include "base/json_fwd.h"
-#include "openai/answer.h"
 #include "openai/call.h"
+#include "openai/call_result.h"
 
 namespace millrace {
 
 // `answer` is complete and holds no error. `id` is the first member. The call's prompts are read only with `echo` or
 // `return_token_ids`.
-Json response_body(const Call& call, const Answer& answer, std::string_view id, int64_t created);
+Json response_body(const Call& call, const CallResult& answer, std::string_view id, int64_t created);
 
 Json usage_body(const ResponseFormat& format, const Usage& usage);
 

@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "base/progress.h"
-#include "job/disk/file.h"
+#include "io/file.h"
 #include "job/summary.h"
 
 namespace millrace {

@@ -10,10 +10,10 @@
 #include "base/machine.h"
 #include "base/thread_pool.h"
 #include "catalogue/fields.h"
+#include "plan/answer/run_line.h"
 #include "plan/constraints.h"
-#include "plan/device_planner.h"
+#include "plan/cost/device_planner.h"
 #include "plan/model_jobs.h"
-#include "plan/run_line.h"
 
 namespace millrace {
 namespace {

@@ -11,7 +11,7 @@
 #include "catalogue/catalogue.h"
 #include "job/job_shape.h"
 #include "job/spec.h"
-#include "plan/hardware.h"
+#include "plan/cost/hardware.h"
 
 namespace millrace {
 

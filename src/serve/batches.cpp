@@ -8,7 +8,7 @@
 
 #include "base/log.h"
 #include "engine/engine.h"
-#include "job/disk/staged_file.h"
+#include "io/staged_file.h"
 #include "job/identity.h"
 #include "job/job.h"
 #include "openai/fields.h"

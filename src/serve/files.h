@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "job/disk/file.h"
+#include "io/file.h"
 #include "serve/multipart.h"
 #include "serve/records.h"
 

@@ -29,7 +29,7 @@ class LiveService::OpenCall : public std::enable_shared_from_this<OpenCall> {
     if (call_.format.stream) {
       chunks_.emplace(call_, id_, created_);
     } else {
-      answer_ = Answer(call_.requests);
+      answer_ = CallResult(call_.requests);
     }
   }
 
@@ -110,7 +110,7 @@ class LiveService::OpenCall : public std::enable_shared_from_this<OpenCall> {
   std::mutex mutex_;
   std::vector<RequestId> ids_;  // Fixed once `submit` has let go of the mutex.
   std::optional<ChunkWriter> chunks_;
-  Answer answer_;
+  CallResult answer_;
   bool has_streamed_ = false;
   bool has_failed_ = false;
 };

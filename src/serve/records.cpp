@@ -9,7 +9,7 @@
 #include <charconv>
 #include <utility>
 
-#include "job/disk/staged_file.h"
+#include "io/staged_file.h"
 #include "serve/http.h"
 
 namespace millrace {

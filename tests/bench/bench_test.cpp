@@ -4,12 +4,12 @@
 #include <set>
 
 #include "base/json.h"
-#include "bench/driver.h"
 #include "bench/gpu_meter.h"
 #include "bench/limits.h"
-#include "bench/stream_reader.h"
-#include "bench/summary.h"
-#include "bench/table.h"
+#include "bench/load/driver.h"
+#include "bench/results/summary.h"
+#include "bench/results/table.h"
+#include "bench/target/stream_reader.h"
 #include "engine/engine.h"
 #include "model/model_spec.h"
 #include "support/support.h"

@@ -43,7 +43,7 @@ RowResult answer_row(const JobTask& task, RowNumber row) {
   if (requests.size() * choices > 4) fail_request("", "too many choices to be quick");
   for (Request& request : requests) request = cut_down(request);
 
-  Answer answer(requests);
+  CallResult answer(requests);
   ChunkWriter chunks(prepared.call, "id", 0);
   for (size_t i = 0; i < requests.size(); ++i) {
     testing::Outcomes outcomes;

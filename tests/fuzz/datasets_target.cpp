@@ -1,6 +1,6 @@
 // The data files of `eval`'s public tasks, up to a score, and the files of `bench --dataset`.
 #include "base/json.h"
-#include "bench/prompts.h"
+#include "bench/load/prompts.h"
 #include "eval/task.h"
 #include "fuzz/target.h"
 
@@ -65,7 +65,7 @@ std::vector<std::string> datasets_seeds() {
   };
 }
 
-const Registration kDatasets({"datasets", run_datasets, datasets_seeds, {"eval/tasks", "bench/prompts.cpp"}, 300});
+const Registration kDatasets({"datasets", run_datasets, datasets_seeds, {"eval/tasks", "bench/load/prompts.cpp"}, 300});
 
 }  // namespace
 }  // namespace millrace::fuzz

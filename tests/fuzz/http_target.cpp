@@ -1,7 +1,7 @@
 // What arrives in pieces or over HTTP, past Boost's own parser: uploads, request targets, the state folder's records,
 // a server's event stream, and tool calls in a model's output. How a text is cut must not change what is read.
 #include "base/json.h"
-#include "bench/stream_reader.h"
+#include "bench/target/stream_reader.h"
 #include "fuzz/target.h"
 #include "openai/tool_call_reader.h"
 #include "serve/files.h"
@@ -121,7 +121,7 @@ data: [DONE]
 }
 
 const Registration kHttp(
-    {"http", run_http, http_seeds, {"serve", "bench/stream_reader.cpp", "openai/tool_call_reader.cpp"}, 600});
+    {"http", run_http, http_seeds, {"serve", "bench/target/stream_reader.cpp", "openai/tool_call_reader.cpp"}, 600});
 
 }  // namespace
 }  // namespace millrace::fuzz

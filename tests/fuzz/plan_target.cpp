@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "fuzz/result_samples.h"
 #include "fuzz/target.h"
-#include "plan/advice.h"
+#include "plan/answer/advice.h"
 #include "plan/planner.h"
 
 namespace millrace::fuzz {

@@ -7,10 +7,10 @@
 #include "base/json.h"
 #include "base/utf8.h"
 #include "fuzz/target.h"
-#include "job/input/delimited.h"
 #include "job/table/prompt_template.h"
-#include "job/table/table_writer.h"
 #include "job/task.h"
+#include "table/delimited.h"
+#include "table/table_writer.h"
 
 namespace millrace::fuzz {
 namespace {
@@ -105,7 +105,7 @@ std::vector<std::string> table_seeds() {
   };
 }
 
-const Registration kTable({"table", run_table, table_seeds, {"job/input", "job/table"}, 600});
+const Registration kTable({"table", run_table, table_seeds, {"table", "io", "job/table"}, 600});
 
 }  // namespace
 }  // namespace millrace::fuzz

@@ -1,9 +1,9 @@
 // The parts that need no server. test_hub.py drives the rest against a mock.
 #include "hub/hub.h"
 
-#include "hub/http.h"
 #include "hub/names.h"
 #include "hub/sha.h"
+#include "net/http.h"
 #include "support/support.h"
 
 namespace millrace {

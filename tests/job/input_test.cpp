@@ -1,4 +1,4 @@
-#include "job/input/input.h"
+#include "table/input.h"
 
 #include <gtest/gtest.h>
 
@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "job/input/column_names.h"
-#include "job/input/delimited.h"
-#include "job/table/table_writer.h"
 #include "support/support.h"
+#include "table/column_names.h"
+#include "table/delimited.h"
+#include "table/table_writer.h"
 
 namespace millrace {
 namespace {

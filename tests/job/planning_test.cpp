@@ -11,8 +11,8 @@
 #include "job/selection.h"
 #include "job/stop_request.h"
 #include "job/table/prompt_template.h"
-#include "job/table/table_writer.h"
 #include "support/support.h"
+#include "table/table_writer.h"
 
 namespace millrace {
 namespace {

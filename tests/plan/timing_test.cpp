@@ -1,5 +1,5 @@
 // The time model: against the real scheduler, the cards' limits, and what others have measured on them.
-#include "plan/timing.h"
+#include "plan/cost/timing.h"
 
 #include <gtest/gtest.h>
 
@@ -8,7 +8,7 @@
 #include <iostream>
 
 #include "base/json.h"
-#include "plan/calibration.h"
+#include "plan/cost/calibration.h"
 #include "plan/results.h"
 #include "scheduler/scheduler.h"
 

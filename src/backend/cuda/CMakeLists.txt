@@ -1,5 +1,5 @@
 # Planning is plain host code, built and tested with or without nvcc.
-file(GLOB planning CONFIGURE_DEPENDS *_plan.cpp)
+file(GLOB_RECURSE planning CONFIGURE_DEPENDS *_plan.cpp)
 
 if(NOT MILLRACE_CUDA)
   millrace_library(backend_cuda HOT SOURCES absent.cpp ${planning} DEPS millrace_backend)
@@ -16,7 +16,7 @@ if(";${architectures};" MATCHES ";(90|90-real|90-virtual|all|all-major);")
                       "Hopper's kernels need sm_90a. Name 90a-real in its place, or leave the variable unset.")
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
 list(FILTER sources EXCLUDE REGEX "/absent\\.cpp$")
 millrace_library(backend_cuda HOT SOURCES ${sources} DEPS millrace_backend CUDA::cudart_static)
 target_compile_options(millrace_backend_cuda PRIVATE

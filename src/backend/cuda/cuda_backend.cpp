@@ -6,12 +6,12 @@
 #include <filesystem>
 #include <thread>
 
+#include "backend/cuda/device/recordings.h"
 #include "backend/cuda/device_batch.h"
 #include "backend/cuda/device_weight.h"
-#include "backend/cuda/lora.h"
-#include "backend/cuda/output_ops.h"
-#include "backend/cuda/recordings.h"
-#include "backend/cuda/row_ops.h"
+#include "backend/cuda/lora/lora.h"
+#include "backend/cuda/output/output_ops.h"
+#include "backend/cuda/rows/row_ops.h"
 
 namespace millrace {
 namespace cuda {

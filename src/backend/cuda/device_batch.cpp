@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "backend/cuda/memory_plan.h"
-#include "backend/cuda/row_ops.h"
+#include "backend/cuda/rows/row_ops.h"
 #include "base/arithmetic.h"
 
 namespace millrace::cuda {

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "backend/cuda/attention_kernels.h"
-#include "backend/cuda/device.h"
+#include "backend/cuda/attention/attention_kernels.h"
+#include "backend/cuda/device/device.h"
 
 namespace millrace::cuda {
 

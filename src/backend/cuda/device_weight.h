@@ -5,7 +5,7 @@
 #include <span>
 
 #include "backend/backend.h"
-#include "backend/cuda/device.h"
+#include "backend/cuda/device/device.h"
 #include "backend/cuda/memory_plan.h"
 
 namespace millrace::cuda {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "backend/cuda/page_layout.h"
-#include "backend/cuda/quantized_plan.h"
+#include "backend/cuda/attention/page_layout.h"
+#include "backend/cuda/quantized/quantized_plan.h"
 
 namespace millrace::cuda {
 

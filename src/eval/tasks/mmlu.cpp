@@ -8,10 +8,10 @@
 
 #include "eval/datasets.h"
 #include "eval/tasks/parts.h"
-#include "job/input/column_names.h"
-#include "job/input/delimited.h"
-#include "job/input/text_file.h"
 #include "openai/logprobs.h"
+#include "table/column_names.h"
+#include "table/delimited.h"
+#include "table/text_file.h"
 
 namespace millrace::eval {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "eval/statistics.h"
 #include "eval/task.h"
-#include "job/disk/digest.h"
+#include "io/digest.h"
 
 namespace millrace::eval {
 

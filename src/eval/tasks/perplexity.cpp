@@ -9,9 +9,9 @@
 #include "eval/tasks/parts.h"
 #include "formats/checkpoint.h"
 #include "hub/hub.h"
-#include "job/input/text_file.h"
 #include "model/model_spec.h"
 #include "openai/logprobs.h"
+#include "table/text_file.h"
 #include "text/text_model.h"
 
 namespace millrace::eval {

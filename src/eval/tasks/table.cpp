@@ -7,10 +7,10 @@
 #include "engine/engine_view.h"
 #include "eval/tasks/parts.h"
 #include "job/identity.h"
-#include "job/input/column_names.h"
 #include "job/job.h"
 #include "job/table/table_question.h"
 #include "openai/logprobs.h"
+#include "table/column_names.h"
 
 namespace millrace::eval {
 namespace {
@@ -127,7 +127,7 @@ class Table final : public Task {
  private:
   RowResult result_of_engine(const Event& reply) const {
     const std::array<Request, 1> requests{};
-    Answer answer(requests);
+    CallResult answer(requests);
     answer.add(0, reply);
     return source_.task->conclude({}, answer);
   }

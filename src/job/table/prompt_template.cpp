@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/json.h"
-#include "job/input/column_names.h"
+#include "table/column_names.h"
 
 namespace millrace {
 namespace {

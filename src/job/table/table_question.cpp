@@ -10,10 +10,10 @@
 #include "base/log.h"
 #include "engine/engine_view.h"
 #include "grammar/grammar.h"
-#include "job/input/column_names.h"
-#include "job/input/json_text.h"
 #include "openai/logprobs.h"
 #include "openai/response.h"
+#include "table/column_names.h"
+#include "table/json_text.h"
 #include "text/text_model.h"
 
 namespace millrace {
@@ -102,7 +102,7 @@ PreparedRow TableQuestion::prepare(std::vector<std::string> values, RowNumber ro
   return prepared;
 }
 
-RowResult TableQuestion::conclude(const PreparedRow& row, const Answer& answer) const {
+RowResult TableQuestion::conclude(const PreparedRow& row, const CallResult& answer) const {
   const TableSpec& table = *spec_.table;
   const Event& event = answer.choices().front();
   RowResult result{.outcome = Outcome::stop, .truncated = row.truncated};

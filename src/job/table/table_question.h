@@ -24,7 +24,7 @@ class TableQuestion {
   PreparedRow prepare(std::vector<std::string> values, RowNumber row) const;
 
   // Throws Error (invalid_request) for JSON that was cut off.
-  RowResult conclude(const PreparedRow& row, const Answer& answer) const;
+  RowResult conclude(const PreparedRow& row, const CallResult& answer) const;
 
  private:
   void ask_for_label();

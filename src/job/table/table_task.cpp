@@ -6,11 +6,11 @@
 #include <utility>
 
 #include "base/json.h"
-#include "job/input/column_names.h"
-#include "job/input/json_text.h"
 #include "job/table/prompt_template.h"
 #include "job/table/table_question.h"
-#include "job/table/table_writer.h"
+#include "table/column_names.h"
+#include "table/json_text.h"
+#include "table/table_writer.h"
 
 namespace millrace {
 namespace {
@@ -68,7 +68,7 @@ class TableTask final : public JobTask {
 
   PreparedRow prepare(RowNumber row) const override { return question_->prepare(read_values(row), row); }
 
-  RowResult conclude(const PreparedRow& row, const Answer& answer) const override {
+  RowResult conclude(const PreparedRow& row, const CallResult& answer) const override {
     return question_->conclude(row, answer);
   }
 

@@ -1,4 +1,4 @@
-#include "backend/cuda/attention_plan.h"
+#include "backend/cuda/attention/attention_plan.h"
 
 #include <algorithm>
 #include <random>

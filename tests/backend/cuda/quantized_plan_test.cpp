@@ -1,5 +1,5 @@
 // Packs and decodes tiles with the code that the kernels run, and compares with the definition of each layout.
-#include "backend/cuda/quantized_plan.h"
+#include "backend/cuda/quantized/quantized_plan.h"
 
 #include <gtest/gtest.h>
 

@@ -4,9 +4,9 @@
 #include <cstring>
 #include <set>
 
-#include "backend/cuda/lora_plan.h"
-#include "backend/cuda/mma_plan.h"
-#include "backend/cuda/sampling_plan.h"
+#include "backend/cuda/gemm/mma_plan.h"
+#include "backend/cuda/lora/lora_plan.h"
+#include "backend/cuda/output/sampling_plan.h"
 
 namespace millrace::cuda {
 namespace {

@@ -1,0 +1,353 @@
+// Paged attention with one warp for each work item and KV head, on any card with mma.sync.
+//
+// Keys are the tensor cores' 16-row operand and query heads their 8 columns, so a small group wastes little. A dot
+// product does not care in which order dimensions come, so each lane loads wide slices of the cache straight into
+// its fragments, and shared memory is not used at all. Columns never mix and pages are taken in order: a row's bits
+// are the same in decode and in prefill.
+#include "backend/cuda/attention/attention_kernels.h"
+#include "backend/cuda/device/launch.cuh"
+#include "backend/cuda/device/numbers.cuh"
+
+namespace millrace::cuda {
+namespace {
+
+// One lane's `Words` words of a row that `Lanes` lanes share, in pieces of 16 bytes, then of 8, then of 4.
+template <int Words, int Lanes>
+struct Slice {
+  uint32_t word[Words];
+
+  __device__ static constexpr int piece_words(int index) {
+    return index < Words / 4 * 4 ? 4 : index < Words / 2 * 2 ? 2 : 1;
+  }
+
+  __device__ static constexpr int byte_offset(int lane, int index) {
+    const int piece = piece_words(index);
+    return 4 * (index / piece * piece * Lanes + lane * piece + index % piece);
+  }
+
+  // Volatile, so that the loads stay ahead of the arithmetic that hides them.
+  __device__ __forceinline__ void load(const std::byte* row, int lane) {
+#pragma unroll
+    for (int i = 0; i < Words; ++i) {
+      const std::byte* from = row + byte_offset(lane, i);
+      uint32_t* to = word + i;
+      if (i % piece_words(i) != 0) continue;
+      if (piece_words(i) == 4) {
+        asm volatile("ld.global.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                     : "l"(from));
+      } else if (piece_words(i) == 2) {
+        asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(from));
+      } else {
+        asm volatile("ld.global.u32 %0, [%1];" : "=r"(to[0]) : "l"(from));
+      }
+    }
+  }
+};
+
+// `Tiles` times 8 columns. Lane (g, t) holds, of each tile: the query of column g; the scores of keys g and g + 8 in
+// columns 2 t and 2 t + 1; and slice g of those two columns' results.
+template <typename T, bool Fp8, int HeadDim, int Tiles>
+class WarpAttention {
+  using Math = std::conditional_t<Fp8, F16, T>;
+  static constexpr int kSize = Fp8 ? 1 : 2;
+  static constexpr int kRowBytes = HeadDim * kSize;
+  static constexpr int kSteps = HeadDim / 16;
+  using KeySlice = Slice<kRowBytes / 16, 4>;
+  using ValueSlice = Slice<kRowBytes / 32, 8>;
+
+  // A weight times an fp8 value's scale is rounded to FP16. Without this the many small weights of a long context would
+  // vanish. Values past 28,000 overflow, and their row fails.
+  static constexpr float kLift = Fp8 ? 1024.0F : 1.0F;
+
+ public:
+  __device__ WarpAttention(const AttentionParams& params, const WorkItem& item, int kv_head)
+      : params_(params), item_(item), kv_head_(kv_head), g_(threadIdx.x % 32 / 4), t_(threadIdx.x % 4) {}
+
+  __device__ __forceinline__ void run() {
+    const int32_t* table = params_.pages + item_.table;
+    const std::byte* page = page_address(table[item_.first_page]);
+    int following = table[min(item_.first_page + 1, item_.end_page - 1)];
+    const T* queries[Tiles];
+    prepare(queries);
+    wait_for_previous_kernel();
+    load_keys(page);
+    load_values(page);
+    load_queries(queries);
+
+    for (int index = item_.first_page; index < item_.end_page; ++index) {
+      const bool more = index + 1 < item_.end_page;
+      page = page_address(following);
+      following = table[min(index + 2, item_.end_page - 1)];
+      float scores[Tiles][4];
+      score(scores);
+      const uint2 scales = scales_;
+      if (more) load_keys(page);
+      uint32_t weights[Tiles][2];
+#pragma unroll
+      for (int tile = 0; tile < Tiles; ++tile)
+        weigh(tile, index * kPageTokens + g_, scales, scores[tile], weights[tile]);
+      accumulate(weights);
+      if (more) load_values(page);
+    }
+    store();
+  }
+
+ private:
+  __device__ PageLayout layout() const { return {params_.layout.kv_heads, HeadDim, Fp8 ? DType::fp8 : DType::bf16}; }
+  __device__ const std::byte* page_address(int page) const { return params_.cache + page * layout().bytes(); }
+  __device__ int head_of(int column) const { return kv_head_ * params_.group_size() + column % params_.group_size(); }
+
+  // Null for a column past the item's last.
+  __device__ const Query* query_of(int column) const {
+    const int query = column / params_.group_size();
+    return query < item_.queries ? params_.queries + item_.first_query + query : nullptr;
+  }
+
+  __device__ __forceinline__ void prepare(const T* (&queries)[Tiles]) {
+#pragma unroll
+    for (int tile = 0; tile < Tiles; ++tile) {
+      const Query* own = query_of(8 * tile + g_);
+      queries[tile] = own == nullptr
+                          ? nullptr
+                          : static_cast<const T*>(params_.qkv.data) + static_cast<size_t>(own->row) * params_.qkv.cols +
+                                head_of(8 * tile + g_) * HeadDim;
+#pragma unroll
+      for (int c = 0; c < 2; ++c) {
+        const Query* query = query_of(8 * tile + 2 * t_ + c);
+        position_[tile][c] = query == nullptr ? -1 : query->position;
+        largest_[tile][c] = -1e30F;
+      }
+    }
+  }
+
+  __device__ __forceinline__ void load_queries(const T* const (&queries)[Tiles]) {
+#pragma unroll
+    for (int tile = 0; tile < Tiles; ++tile) {
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        const int dim = KeySlice::byte_offset(t_, step * kSize) / kSize;
+        query_[tile][step] = queries[tile] == nullptr ? uint2{} : *reinterpret_cast<const uint2*>(queries[tile] + dim);
+      }
+    }
+    if constexpr (!std::is_same_v<T, Math>) {
+      const auto convert = [](uint32_t pair) { return pack2<Math>(unpack2<T>(pair).x, unpack2<T>(pair).y); };
+#pragma unroll
+      for (int i = 0; i < Tiles * kSteps; ++i) {
+        uint2& words = query_[i / kSteps][i % kSteps];
+        words = {convert(words.x), convert(words.y)};
+      }
+    }
+  }
+
+  __device__ __forceinline__ void load_keys(const std::byte* page) {
+    const std::byte* rows = page + layout().row(kv_head_, false, g_);
+    keys_[0].load(rows, t_);
+    keys_[1].load(rows + 8 * kRowBytes, t_);
+    if constexpr (Fp8) {
+      asm volatile("ld.global.v2.u32 {%0, %1}, [%2];"
+                   : "=r"(scales_.x), "=r"(scales_.y)
+                   : "l"(page + layout().scale(kv_head_, false, g_)));
+    }
+  }
+
+  __device__ __forceinline__ void load_values(const std::byte* page) {
+    const std::byte* rows = page + layout().row(kv_head_, true, 2 * t_);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) values_[i].load(rows + (i / 2 * 8 + i % 2) * kRowBytes, g_);
+  }
+
+  __device__ __forceinline__ void score(float (&scores)[Tiles][4]) const {
+#pragma unroll
+    for (int i = 0; i < 4 * Tiles; ++i) scores[i / 4][i % 4] = 0;
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      uint32_t keys[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const uint32_t* words = keys_[i % 2].word;
+        if constexpr (Fp8) {
+          keys[i] = fp8x2_to_f16x2(words[step] >> (i / 2 * 16));
+        } else {
+          keys[i] = words[2 * step + i / 2];
+        }
+      }
+#pragma unroll
+      for (int tile = 0; tile < Tiles; ++tile) {
+        mma_16x8x16<Math>(scores[tile], keys, query_[tile][step].x, query_[tile][step].y);
+      }
+    }
+  }
+
+  // One page of the running softmax, in base 2. Products are rounded one by one so that every instance agrees.
+  __device__ __forceinline__ void weigh(int tile, int first_key, uint2 scale_words, float (&scores)[4],
+                                        uint32_t (&weights)[2]) {
+    const float2 scales[2] = {unpack2<Bf16>(scale_words.x), unpack2<Bf16>(scale_words.y)};  // Of key and value.
+    const float cap = params_.soft_cap;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if constexpr (Fp8) scores[i] = __fmul_rn(scores[i], scales[i / 2].x);
+    }
+    if (cap != 0) {
+#pragma unroll
+      for (float& s : scores) s = __fmul_rn(fast_tanh(__fmul_rn(s, __fdividef(params_.scale, cap))), cap * kLog2E);
+    } else {
+#pragma unroll
+      for (float& s : scores) s = __fmul_rn(s, params_.scale * kLog2E);
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const auto distance = static_cast<unsigned>(position_[tile][i % 2] - first_key - i / 2 * 8);
+      if (distance >= static_cast<unsigned>(params_.window)) scores[i] = -INFINITY;
+    }
+
+    const float own[2] = {fmaxf(scores[0], scores[2]), fmaxf(scores[1], scores[3])};
+    if (__any_sync(kAllLanes, own[0] > largest_[tile][0] || own[1] > largest_[tile][1])) {
+#pragma unroll
+      for (int c = 0; c < 2; ++c) raise_largest(tile, c, own[c]);
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      scores[i] = fast_exp2(scores[i] - largest_[tile][i % 2]);
+      total_[tile][i % 2] = __fadd_rn(total_[tile][i % 2], scores[i]);
+      if constexpr (Fp8) scores[i] *= scales[i / 2].y * kLift;
+    }
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;"
+                   : "=r"(weights[r])
+                   : "r"(pack2<Math>(scores[2 * r], scores[2 * r + 1])));
+    }
+  }
+
+  __device__ __forceinline__ void raise_largest(int tile, int c, float own) {
+    float largest = fmaxf(own, largest_[tile][c]);
+#pragma unroll
+    for (int distance = 4; distance < 32; distance *= 2) {
+      largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, distance));
+    }
+    const float shrink = fast_exp2(largest_[tile][c] - largest);
+    largest_[tile][c] = largest;
+    total_[tile][c] = __fmul_rn(total_[tile][c], shrink);
+#pragma unroll
+    for (int i = 0; i < 2 * kSteps; ++i) sums_[tile][i / 2][i % 2 * 2 + c] *= shrink;
+  }
+
+  // A fragment wants two keys of one dimension in a word; the cache has two dimensions of one key.
+  __device__ __forceinline__ void accumulate(const uint32_t (&weights)[Tiles][2]) {
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      uint32_t values[4];
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        const uint32_t even = values_[2 * r].word[step * kSize / 2], odd = values_[2 * r + 1].word[step * kSize / 2];
+        if constexpr (Fp8) {
+          const uint32_t codes = __byte_perm(even, odd, step % 2 == 0 ? 0x5140 : 0x7362);
+          values[2 * r] = fp8x2_to_f16x2(codes);
+          values[2 * r + 1] = fp8x2_to_f16x2(codes >> 16);
+        } else {
+          values[2 * r] = __byte_perm(even, odd, 0x5410);
+          values[2 * r + 1] = __byte_perm(even, odd, 0x7632);
+        }
+      }
+#pragma unroll
+      for (int tile = 0; tile < Tiles; ++tile) {
+        mma_16x8x16<Math>(sums_[tile][step], values, weights[tile][0], weights[tile][1]);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void store() const {
+#pragma unroll
+    for (int i = 0; i < 2 * Tiles; ++i) {
+      const int tile = i / 2, c = i % 2, column = 8 * tile + 2 * t_ + c;
+      float total = total_[tile][c];
+#pragma unroll
+      for (int distance = 4; distance < 32; distance *= 2) total += __shfl_xor_sync(kAllLanes, total, distance);
+      const Query* query = query_of(column);
+      if (query == nullptr) continue;
+      const float factor = 1.0F / (total * kLift);
+      uint16_t* result = params_.result(*query, head_of(column));
+      if (query->partial >= 0 && g_ == 0) {
+        params_.partial_logs[query->partial * params_.heads + head_of(column)] = largest_[tile][c] + log2f(total);
+      }
+      const auto pair = [&](int step) {
+        return pack2<T>(sums_[tile][step][c] * factor, sums_[tile][step][2 + c] * factor);
+      };
+#pragma unroll
+      for (int step = 0; step < kSteps; step += 2) {
+        const int dim = ValueSlice::byte_offset(g_, step * kSize / 2) / kSize;
+        *reinterpret_cast<uint2*>(result + dim) = {pair(step), pair(step + 1)};
+      }
+    }
+  }
+
+  const AttentionParams& params_;
+  const WorkItem item_;
+  const int kv_head_, g_, t_;
+
+  uint2 query_[Tiles][kSteps];
+  int position_[Tiles][2];
+  KeySlice keys_[2];
+  ValueSlice values_[4];
+  uint2 scales_ = {};
+  float largest_[Tiles][2];
+  float total_[Tiles][2] = {};
+  float sums_[Tiles][kSteps][4] = {};
+};
+
+// Neighbouring warps take the heads of one decode item, which are neighbours in memory, or one head of neighbouring
+// prefill items, which meet in L1.
+template <typename T, bool Fp8, int HeadDim, int Tiles>
+__global__ void __launch_bounds__(128, Fp8&& HeadDim <= 128 && Tiles == 1 ? 4 : 2)
+    attention_mma_kernel(const __grid_constant__ AttentionParams params, DeviceList<WorkItem> items, bool by_item) {
+  start_next_kernel();
+  const int kv_heads = params.layout.kv_heads;
+  const int warp = static_cast<int>(blockIdx.x * 4 + threadIdx.x / 32);
+  const int index = by_item ? warp / kv_heads : static_cast<int>(blockIdx.x) / kv_heads * 4 + warp % 4;
+  const WorkItem item = index < items.size ? items.data[index] : WorkItem{};
+  if (item.queries == 0) return wait_for_previous_kernel();
+  WarpAttention<T, Fp8, HeadDim, Tiles>(params, item, (by_item ? warp : static_cast<int>(blockIdx.x)) % kv_heads).run();
+}
+
+template <int HeadDim, int Tiles>
+void launch_attention_mma(Device& device, const AttentionParams& params, DeviceList<WorkItem> items, bool by_item) {
+  const int kv_heads = params.layout.kv_heads;
+  const dim3 blocks(by_item ? ceil_div(items.size * kv_heads, 4) : ceil_div(items.size, 4) * kv_heads);
+  with_half_type(device.dtype(), [&]<typename T>(T) {
+    launch(device,
+           params.layout.dtype == DType::fp8 ? attention_mma_kernel<T, true, HeadDim, Tiles>
+                                             : attention_mma_kernel<T, false, HeadDim, Tiles>,
+           {blocks, dim3(128)}, params, items, by_item);
+  });
+}
+
+template <bool Decode>
+void attend_mma(Device& device, const AttentionParams& params, DeviceList<WorkItem> items) {
+  const auto attend = [&]<int HeadDim>() {
+    launch_attention_mma<HeadDim, (Decode ? kDecodeColumns : prefill_columns(HeadDim)) / 8>(device, params, items,
+                                                                                            Decode);
+  };
+  switch (params.layout.head_dim) {
+    case 64:
+      return attend.template operator()<64>();
+    case 96:
+      return attend.template operator()<96>();
+    case 128:
+      return attend.template operator()<128>();
+    default:
+      return attend.template operator()<256>();
+  }
+}
+
+}  // namespace
+
+void attend_decode(Device& device, const AttentionParams& params, DeviceList<WorkItem> items) {
+  attend_mma<true>(device, params, items);
+}
+
+void attend_prefill(Device& device, const AttentionParams& params, DeviceList<WorkItem> items) {
+  attend_mma<false>(device, params, items);
+}
+
+}  // namespace millrace::cuda

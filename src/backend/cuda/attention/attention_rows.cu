@@ -1,0 +1,216 @@
+// The memory-bound kernels around attention itself: RoPE and the cache write before it, merging after it.
+#include <bit>
+
+#include "backend/cuda/attention/attention_kernels.h"
+#include "backend/cuda/device/launch.cuh"
+#include "backend/cuda/rows/row_tile.cuh"
+
+namespace millrace::cuda {
+namespace {
+
+__global__ void rope_turns_kernel(const RowPosition* rows, const float* frequencies, float scale, float* turns) {
+  start_next_kernel();
+  wait_for_previous_kernel();
+  const RowPosition row = rows[blockIdx.x];
+  float sine, cosine;
+  sincosf(static_cast<float>(row.position) * frequencies[row.rope_set * blockDim.x + threadIdx.x], &sine, &cosine);
+  turns[2 * blockIdx.x * blockDim.x + threadIdx.x] = cosine * scale;
+  turns[(2 * blockIdx.x + 1) * blockDim.x + threadIdx.x] = sine * scale;
+}
+
+template <typename Op>
+__device__ float reduce_over_lanes(float value, int lanes, Op op) {
+  for (int distance = lanes / 2; distance > 0; distance /= 2) {
+    value = op(value, __shfl_xor_sync(kAllLanes, value, distance));
+  }
+  return value;
+}
+
+// A lane's share of one head: an octet from each half, since RoPE pairs them.
+struct HeadPart {
+  Octet low, high;
+
+  __device__ void turn(const Octet& cosines, const Octet& sines) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const float x = low.at[i], y = high.at[i];
+      low.at[i] = x * cosines.at[i] - y * sines.at[i];
+      high.at[i] = y * cosines.at[i] + x * sines.at[i];
+    }
+  }
+
+  __device__ void store_halves(void* head, DType dtype, int half, int offset) const {
+    *reinterpret_cast<uint4*>(static_cast<uint16_t*>(head) + offset) = low.pack(dtype);
+    *reinterpret_cast<uint4*>(static_cast<uint16_t*>(head) + half + offset) = high.pack(dtype);
+  }
+
+  __device__ void store_cached(const PageLayout& layout, std::byte* page, int head, bool is_value, int token,
+                               int offset, Bf16 scale) const {
+    std::byte* to = page + layout.row(head, is_value, token);
+    const int half = layout.head_dim / 2;
+    if (layout.dtype != DType::fp8) return store_halves(to, layout.dtype, half, offset);
+    const float inverse = inverse_scale(scale);
+    *reinterpret_cast<uint2*>(to + offset) = low.quantize(scale, inverse);
+    *reinterpret_cast<uint2*>(to + half + offset) = high.quantize(scale, inverse);
+    if (offset == 0) *reinterpret_cast<Bf16*>(page + layout.scale(head, is_value, token)) = scale;
+  }
+};
+
+// A lane's share of a cached value. Quantising zeros would not do: where a word's two halves are provably equal,
+// CUDA 12.9's assembler takes the upper one from a register that was never written.
+__device__ void clear_value(const PageLayout& layout, std::byte* page, int head, int token, int offset) {
+  auto* words = reinterpret_cast<uint4*>(page + layout.row(head, true, token));
+  if (layout.dtype != DType::fp8) {
+    words[offset / 4] = words[offset / 4 + 1] = uint4{};
+    return;
+  }
+  words[offset / 8] = uint4{};
+  if (offset == 0) *reinterpret_cast<uint16_t*>(page + layout.scale(head, true, token)) = 0;
+}
+
+// The grid is [rows, heads' lanes / block]. Each head takes `lanes` lanes, a power of two, of which some may idle.
+__global__ void __launch_bounds__(128)
+    write_cache_kernel(AttentionParams params, Attention op, const float* turns, const CacheSlot* slots, int lanes) {
+  start_next_kernel();
+  const PageLayout& layout = params.layout;
+  const int half = layout.head_dim / 2;
+  const int thread = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x);
+  const int head = thread >> (__ffs(lanes) - 1);
+  const int offset = 8 * (thread & (lanes - 1));
+  const int kv_head = head - params.heads;  // Negative for queries; from kv_heads on, values.
+  const bool is_value = kv_head >= layout.kv_heads;
+  const CacheSlot slot = slots[blockIdx.x];
+  const bool active = offset < half && kv_head < 2 * layout.kv_heads && slot.page >= 0;
+  uint16_t* values = static_cast<uint16_t*>(op.qkv.data) + size_t{blockIdx.x} * op.qkv.cols + head * layout.head_dim;
+  wait_for_previous_kernel();
+
+  uint4 low = {}, high = {};
+  Octet cosines = {}, sines = {};
+  if (active) {
+    low = *reinterpret_cast<const uint4*>(values + offset);
+    high = *reinterpret_cast<const uint4*>(values + half + offset);
+  }
+  if (active && !is_value) {
+    cosines = Octet::load(turns + size_t{blockIdx.x} * layout.head_dim + offset);
+    sines = Octet::load(turns + size_t{blockIdx.x} * layout.head_dim + half + offset);
+  }
+  HeadPart part = {Octet::unpack(op.qkv.dtype, low), Octet::unpack(op.qkv.dtype, high)};
+  if (op.q_norm != nullptr) {
+    const float squares = reduce_over_lanes(part.low.sum_of_squares(part.high.sum_of_squares()), lanes, Sum{});
+    const float factor = rsqrtf(squares / static_cast<float>(layout.head_dim) + op.epsilon);
+    const float* weights = (kv_head < 0 ? op.q_norm : op.k_norm) + offset;
+    if (active && !is_value) {
+      part = {part.low * factor * Octet::load(weights), part.high * factor * Octet::load(weights + half)};
+    }
+  }
+  if (!is_value) part.turn(cosines, sines);
+
+  Bf16 scale = 0.0F;
+  if (layout.dtype == DType::fp8 && __any_sync(kAllLanes, kv_head >= 0)) {
+    scale = reduce_over_lanes(part.low.largest_magnitude(part.high.largest_magnitude()), lanes, MaxOrNan{}) / kFp8Max;
+  }
+  if (!active) return;
+  if (kv_head < 0) return part.store_halves(values, op.qkv.dtype, half, offset);
+  std::byte* page = params.cache + slot.page * layout.bytes();
+  const int cached_head = is_value ? kv_head - layout.kv_heads : kv_head;
+  part.store_cached(layout, page, cached_head, is_value, slot.token, offset, scale);
+  if (is_value && slot.clears_rest != 0) {
+    for (int token = slot.token + 1; token < kPageTokens; ++token)
+      clear_value(layout, page, cached_head, token, offset);
+  }
+}
+
+// The grid is [pages, KV heads]; a thread widens 16 values.
+__global__ void widen_kernel(AttentionParams params, const int32_t* pages, std::byte* to) {
+  start_next_kernel();
+  const PageLayout& layout = params.layout;
+  const PageLayout wide = {layout.kv_heads, layout.head_dim, params.qkv.dtype};
+  const std::byte* page = params.cache + pages[blockIdx.x] * layout.bytes();
+  const int head = static_cast<int>(blockIdx.y);
+  const int row = 16 * static_cast<int>(threadIdx.x) / layout.head_dim;
+  wait_for_previous_kernel();
+  const uint4 codes = reinterpret_cast<const uint4*>(page + layout.row(head, false, 0))[threadIdx.x];
+  const float scale = *reinterpret_cast<const Bf16*>(page + layout.scale(head, row >= kPageTokens, row % kPageTokens));
+  auto* words = reinterpret_cast<uint4*>(to + blockIdx.x * wide.bytes() + wide.row(head, false, 0)) + 2 * threadIdx.x;
+  words[0] = Octet::dequantize({codes.x, codes.y}, scale).pack(wide.dtype);
+  words[1] = Octet::dequantize({codes.z, codes.w}, scale).pack(wide.dtype);
+}
+
+// Parts are loaded this many at a time, so that a single row pays few trips to memory.
+template <int AtOnce>
+__device__ Octet merge_partials(const AttentionParams& params, RowRange parts, int col) {
+  const int head = col / params.layout.head_dim;
+  Octet sum = {};
+  float total = 0, largest = -INFINITY;
+  for (int first = 0; first < parts.count; first += AtOnce) {
+    uint4 words[AtOnce];
+    float logs[AtOnce];
+    const float before = largest;
+#pragma unroll
+    for (int i = 0; i < AtOnce; ++i) {
+      const size_t part = parts.first + min(first + i, parts.count - 1);
+      words[i] = static_cast<const uint4*>(params.partials.data)[(part * params.partials.cols + col) / 8];
+      logs[i] = params.partial_logs[part * params.heads + head];
+      largest = fmaxf(largest, logs[i]);
+    }
+    const float shrink = fast_exp2(before - largest);
+    sum = sum * shrink;
+    total *= shrink;
+#pragma unroll
+    for (int i = 0; i < AtOnce; ++i) {
+      const float weight = first + i < parts.count ? fast_exp2(logs[i] - largest) : 0.0F;
+      sum.add(Octet::unpack(params.partials.dtype, words[i]), weight);
+      total += weight;
+    }
+  }
+  return sum * (1.0F / total);
+}
+
+template <int Octets, int AtOnce>
+__global__ void __launch_bounds__(1024) finish_kernel(AttentionParams params, const RowRange* merges, Tensor out) {
+  start_next_kernel();
+  const int row = static_cast<int>(blockIdx.x);
+  const RowRange parts = merges[row];
+  wait_for_previous_kernel();
+  RowTile<Octets> tile;
+  if (parts.count == 0) {
+    if (out.data == params.whole.data) return;
+    tile.load_halves(params.whole, row);
+  } else {
+#pragma unroll
+    for (int i = 0; i < Octets; ++i) {
+      tile.part[i] = tile.column(i) < out.cols ? merge_partials<AtOnce>(params, parts, tile.column(i)) : Octet{};
+    }
+  }
+  tile.store(out, row);
+}
+
+}  // namespace
+
+void compute_rope_turns(Device& device, DeviceList<RowPosition> rows, const float* frequencies, int head_dim,
+                        float scale, float* turns) {
+  launch(device, rope_turns_kernel, {dim3(rows.size), dim3(head_dim / 2)}, rows.data, frequencies, scale, turns);
+}
+
+void write_cache(Device& device, const AttentionParams& params, const Attention& op, const float* turns,
+                 const CacheSlot* slots) {
+  const auto lanes = static_cast<int>(std::bit_ceil(params.layout.head_dim / 16U));
+  const dim3 grid(op.qkv.rows, ceil_div((params.heads + 2 * params.layout.kv_heads) * lanes, 128));
+  launch(device, write_cache_kernel, {grid, dim3(128)}, params, op, turns, slots, lanes);
+}
+
+void widen_pages(Device& device, const AttentionParams& params, DeviceList<int32_t> pages, std::byte* to) {
+  launch(device, widen_kernel, {dim3(pages.size, params.layout.kv_heads), dim3(2 * params.layout.head_dim)}, params,
+         pages.data, to);
+}
+
+void finish_attention(Device& device, const AttentionParams& params, const RowRange* merges, Tensor out) {
+  // Few rows wait on latency and many on bandwidth. Whole rows come out the same either way.
+  if (out.rows <= 2 * device.target().sm_count && RowTile<1>::threads(out.cols) <= 1024) {
+    launch(device, finish_kernel<1, 8>, {dim3(out.rows), dim3(RowTile<1>::threads(out.cols))}, params, merges, out);
+  } else {
+    launch(device, finish_kernel<4, 2>, {dim3(out.rows), dim3(RowTile<4>::threads(out.cols))}, params, merges, out);
+  }
+}
+
+}  // namespace millrace::cuda

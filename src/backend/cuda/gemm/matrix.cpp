@@ -1,0 +1,21 @@
+#include "backend/cuda/gemm/matrix.h"
+
+#include <cstdint>
+
+#include "backend/cuda/gemm/gemm_sm90.h"
+
+namespace millrace::cuda {
+
+void multiply(Device& device, const Matrix& matrix, const Multiply& op) {
+  if (op.in.rows == 0) return;
+  const bool aligned = op.out.dtype == DType::f32 || (op.out.cols % 8 == 0 && op.out_stride % 8 == 0 &&
+                                                      reinterpret_cast<uintptr_t>(op.out.data) % 16 == 0);
+  if (device.target().kernels != Kernels::sm90 || !aligned) return multiply_mma(device, matrix, op);
+  MILLRACE_CHECK(op.in.dtype == matrix.values.dtype && op.in.cols == matrix.values.cols);
+  const GemmShape shape = {op.in.rows, matrix.values.rows, static_cast<int>(op.in.row_bytes()),
+                           matrix.gate != Activation::none};
+  std::visit([&](const auto& plan) { multiply_sm90(device, plan, matrix, op); },
+             plan_gemm_sm90(device.target(), shape));
+}
+
+}  // namespace millrace::cuda

@@ -1,0 +1,34 @@
+// A row-major weight matrix on the device, and the multiply that every large batch ends in.
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/cuda/device/device.h"
+
+namespace millrace::cuda {
+
+// A gated matrix alternates this many gate rows with as many up rows. In both operand orders of the tensor cores,
+// one thread then holds a gate value and its partner.
+inline constexpr int kGateInterleave = 8;
+
+struct Matrix {
+  Tensor values;  // [stacked rows, inputs]: the activations' type, or fp8 with one scale a row.
+  Activation gate = Activation::none;
+  bool constant = true;  // No kernel writes it any more, so it may be read before the previous kernel ends.
+};
+
+// Linear, for a range of the output's columns: `out` and `bias` point at the range's first column.
+struct Multiply {
+  Tensor in;  // fp8 only with an fp8 matrix; an fp8 matrix takes 16-bit input only on Kernels::sm80.
+  const float* bias = nullptr;
+  bool accumulate = false;
+  Tensor out;
+  int out_stride = 0;  // Elements from one row of `out` to the next.
+};
+
+// Picks the kernel for the card and the shape. Leaves Device::scratch alone.
+void multiply(Device& device, const Matrix& matrix, const Multiply& op);
+
+// The kernels for cards other than Hopper.
+void multiply_mma(Device& device, const Matrix& matrix, const Multiply& op);
+
+}  // namespace millrace::cuda

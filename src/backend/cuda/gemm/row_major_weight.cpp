@@ -1,0 +1,121 @@
+// Dense and channel-scaled FP8 weights, stacked into one Matrix. Converting and quantising happen on the device.
+#include <algorithm>
+#include <vector>
+
+#include "backend/cuda/device_weight.h"
+#include "backend/cuda/gemm/gemm_sm90.h"
+#include "backend/cuda/gemm/matrix.h"
+#include "backend/cuda/rows/row_ops.h"
+#include "base/arithmetic.h"
+
+namespace millrace::cuda {
+namespace {
+
+// Where a part's rows go in the stack: row r to first + r / run * pitch + r % run.
+struct RowPlacement {
+  int first = 0;
+  int run = 0;
+  int pitch = 0;
+
+  int operator()(int row) const { return first + row / run * pitch + row % run; }
+};
+
+class RowMajorWeight final : public DeviceWeight {
+ public:
+  RowMajorWeight(Device& device, std::span<const Weight> parts, const PackOptions& options) {
+    const bool is_gated = options.gate != Activation::none;
+    const bool is_fp8 = options.quantize_fp8 || sole_layout<Fp8>(parts[0]) != nullptr;
+    int rows = 0;
+    for (const Weight& part : parts) rows += part.rows;
+    inputs = parts[0].cols;
+    outputs = is_gated ? rows / 2 : rows;
+    if (inputs % 32 != 0 || (is_gated && outputs % kGateInterleave != 0)) {
+      fail("the GPU kernels cannot take a matrix of {} x {}; use --device cpu for this model", outputs, inputs);
+    }
+    input_dtype = is_fp8 && device.target().kernels != Kernels::sm80 ? DType::fp8 : device.dtype();
+
+    matrix_ = {.values = {nullptr, is_fp8 ? DType::fp8 : device.dtype(), rows, inputs}, .gate = options.gate};
+    bytes = rows * matrix_.values.row_bytes();
+    values_ = device.allocate(bytes);
+    matrix_.values.data = values_.get();
+    if (is_fp8) {
+      scales_ = device.allocate(round_up(rows, kScalePadding) * sizeof(float));
+      matrix_.values.scales = reinterpret_cast<float*>(scales_.get());
+      bytes += rows * sizeof(float);
+    }
+
+    std::vector<float> given_scales;
+    int first = 0;
+    for (const Weight& part : parts) {
+      const RowPlacement placement = {first, kGateInterleave, is_gated ? 2 * kGateInterleave : kGateInterleave};
+      if (const Fp8* fp8 = sole_layout<Fp8>(part)) {
+        given_scales.resize(rows);
+        const std::span<const float> scales = fp8->scales.as<float>();
+        for (int row = 0; row < part.rows; ++row) given_scales[placement(row)] = scales[row / fp8->block_rows];
+        place(device, fp8->codes, DType::fp8, part.rows, placement);
+      } else {
+        const Dense& dense = *sole_layout<Dense>(part);
+        place(device, dense.values, dense.dtype, part.rows, placement);
+      }
+      first += is_gated ? kGateInterleave : part.rows;
+    }
+    device.upload(std::as_bytes(std::span(given_scales)), scales_.get());
+    // Multiplies read constant weights ahead of the kernel before them, which must not be the one that wrote these.
+    check(cudaStreamSynchronize(device.stream()), "packing weights");
+  }
+
+  void multiply(Device& device, const Linear& op) const override {
+    Tensor in = op.in;
+    if (in.dtype != input_dtype) {
+      std::byte* scratch = device.scratch(scratch_bytes(device, in.rows));
+      in = {scratch, input_dtype, in.rows, in.cols, reinterpret_cast<float*>(scratch + code_bytes(in.rows))};
+      convert_rows(device, op.in, in);
+    }
+    cuda::multiply(device, matrix_, {in, op.bias, op.accumulate, op.out, op.out.cols});
+  }
+
+  void look_up(Device& device, const Token* ids, float scale, Tensor out) const override {
+    look_up_rows(device, matrix_.values, ids, scale, out);
+  }
+
+  size_t scratch_bytes(const Device& /*device*/, int rows) const override {
+    return input_dtype == DType::fp8 ? fp8_input_bytes(rows, inputs) : 0;
+  }
+
+ private:
+  size_t code_bytes(int rows) const { return static_cast<size_t>(rows) * inputs; }
+
+  void place(Device& device, const Bytes& host, DType dtype, int rows, const RowPlacement& placement) const {
+    const size_t row_bytes = inputs * dtype_size(dtype);
+    if (dtype == matrix_.values.dtype && placement.run == placement.pitch) {
+      return device.upload({host.data(), rows * row_bytes}, matrix_.values.slice(placement.first, rows).data);
+    }
+    for (int row = 0; row < rows; row += kStagedRows) {
+      const int count = std::min(kStagedRows, rows - row);
+      const Tensor from = {device.scratch(count * row_bytes), dtype, count, inputs};
+      const Tensor to = matrix_.values.slice(placement(row), count);
+      device.upload({host.data() + row * row_bytes, count * row_bytes}, from.data);
+      if (dtype != to.dtype) {
+        convert_rows(device, from, to, placement.run, placement.pitch);
+        continue;
+      }
+      const size_t run_bytes = placement.run * row_bytes;
+      check(cudaMemcpy2DAsync(to.data, placement.pitch * row_bytes, from.data, run_bytes, run_bytes,
+                              count / placement.run, cudaMemcpyDeviceToDevice, device.stream()),
+            "packing weights");
+    }
+  }
+
+  Buffer values_;
+  Buffer scales_;
+  Matrix matrix_;
+};
+
+}  // namespace
+
+std::unique_ptr<DeviceWeight> pack_row_major(Device& device, std::span<const Weight> parts,
+                                             const PackOptions& options) {
+  return std::make_unique<RowMajorWeight>(device, parts, options);
+}
+
+}  // namespace millrace::cuda

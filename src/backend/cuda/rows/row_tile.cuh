@@ -1,0 +1,156 @@
+// One row of a tensor, held in a block's registers as FP32, so that a kernel reads it once whatever it does to it.
+#pragma once
+
+#include "backend/cuda/device/numbers.cuh"
+
+namespace millrace::cuda {
+
+// The eight values that a thread moves at a time: 16 bytes of a 16-bit type.
+struct Octet {
+  float at[8];
+
+  template <typename T>
+  __device__ static Octet unpack(uint4 words) {
+    const float2 a = unpack2<T>(words.x), b = unpack2<T>(words.y), c = unpack2<T>(words.z), d = unpack2<T>(words.w);
+    return {{a.x, a.y, b.x, b.y, c.x, c.y, d.x, d.y}};
+  }
+
+  __device__ static Octet unpack(DType dtype, uint4 words) {
+    return dtype == DType::bf16 ? unpack<Bf16>(words) : unpack<F16>(words);
+  }
+
+  __device__ static Octet load(const float* values) {
+    const float4 a = reinterpret_cast<const float4*>(values)[0], b = reinterpret_cast<const float4*>(values)[1];
+    return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+  }
+
+  __device__ static Octet dequantize(uint2 codes, float scale) {
+    return unpack<F16>({fp8x2_to_f16x2(codes.x), fp8x2_to_f16x2(codes.x >> 16), fp8x2_to_f16x2(codes.y),
+                        fp8x2_to_f16x2(codes.y >> 16)}) *
+           scale;
+  }
+
+  template <typename T>
+  __device__ uint4 pack() const {
+    return {pack2<T>(at[0], at[1]), pack2<T>(at[2], at[3]), pack2<T>(at[4], at[5]), pack2<T>(at[6], at[7])};
+  }
+
+  __device__ uint4 pack(DType dtype) const { return dtype == DType::bf16 ? pack<Bf16>() : pack<F16>(); }
+
+  // The codes of value / scale. One Newton step makes the product by `inverse` round as the quotient does.
+  __device__ uint2 quantize(float scale, float inverse) const {
+    float q[8];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) q[i] = fmaf(fmaf(-(at[i] * inverse), scale, at[i]), inverse, at[i] * inverse);
+    return {pack4_fp8(q[0], q[1], q[2], q[3]), pack4_fp8(q[4], q[5], q[6], q[7])};
+  }
+
+  __device__ Octet operator*(float factor) const {
+    Octet product;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) product.at[i] = at[i] * factor;
+    return product;
+  }
+
+  __device__ Octet operator*(const Octet& other) const {
+    Octet product;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) product.at[i] = at[i] * other.at[i];
+    return product;
+  }
+
+  __device__ void add(const Octet& other, float factor = 1.0F) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) at[i] = fmaf(other.at[i], factor, at[i]);
+  }
+
+  __device__ float sum_of_squares(float sum = 0) const {
+#pragma unroll
+    for (float value : at) sum = fmaf(value, value, sum);
+    return sum;
+  }
+
+  __device__ float largest_magnitude(float largest = 0) const {
+#pragma unroll
+    for (float value : at) largest = max_or_nan(largest, fabsf(value));
+    return largest;
+  }
+};
+
+// 0 for a scale too small to invert, whose values then become zeros.
+__device__ __forceinline__ float inverse_scale(float scale) { return scale < 0x1p-126F ? 0.0F : 1.0F / scale; }
+
+// Thread t holds octets t, t + blockDim.x, ...; those past the row's end are zeros.
+template <int Octets>
+struct RowTile {
+  Octet part[Octets];
+
+  // It depends on the width alone, and so does the order of every sum.
+  static unsigned threads(int cols) { return round_up(ceil_div(cols, 8 * Octets), 32); }
+
+  __device__ static int column(int i) { return 8 * static_cast<int>(i * blockDim.x + threadIdx.x); }
+
+  template <typename Word>
+  __device__ static Word* address(const Tensor& tensor, int row, int i) {
+    return static_cast<Word*>(tensor.data) + (static_cast<size_t>(row) * tensor.cols + column(i)) / 8;
+  }
+
+  __device__ void load_floats(const float* values, int cols) {
+#pragma unroll
+    for (int i = 0; i < Octets; ++i) part[i] = column(i) < cols ? Octet::load(values + column(i)) : Octet{};
+  }
+
+  __device__ void load_halves(const Tensor& tensor, int row) {
+    uint4 words[Octets];
+#pragma unroll
+    for (int i = 0; i < Octets; ++i) words[i] = column(i) < tensor.cols ? *address<uint4>(tensor, row, i) : uint4{};
+#pragma unroll
+    for (int i = 0; i < Octets; ++i) part[i] = Octet::unpack(tensor.dtype, words[i]);
+  }
+
+  __device__ void load(const Tensor& tensor, int row) {
+    if (tensor.dtype == DType::f32) {
+      load_floats(static_cast<const float*>(tensor.data) + static_cast<size_t>(row) * tensor.cols, tensor.cols);
+    } else if (tensor.dtype == DType::fp8) {
+#pragma unroll
+      for (int i = 0; i < Octets; ++i) {
+        const uint2 codes = column(i) < tensor.cols ? *address<uint2>(tensor, row, i) : uint2{};
+        part[i] = Octet::dequantize(codes, tensor.scales[row]);
+      }
+    } else {
+      load_halves(tensor, row);
+    }
+  }
+
+  // Into a 16-bit or an fp8 tensor. The whole block calls it.
+  __device__ void store(const Tensor& tensor, int row) const {
+    if (tensor.dtype != DType::fp8) {
+#pragma unroll
+      for (int i = 0; i < Octets; ++i) {
+        if (column(i) < tensor.cols) *address<uint4>(tensor, row, i) = part[i].pack(tensor.dtype);
+      }
+      return;
+    }
+    float largest = 0;
+#pragma unroll
+    for (const Octet& octet : part) largest = octet.largest_magnitude(largest);
+    const float scale = block_reduce(largest, 0.0F, MaxOrNan{}) / kFp8Max;
+    const float inverse = inverse_scale(scale);
+    if (threadIdx.x == 0) tensor.scales[row] = scale;
+#pragma unroll
+    for (int i = 0; i < Octets; ++i) {
+      if (column(i) < tensor.cols) *address<uint2>(tensor, row, i) = part[i].quantize(scale, inverse);
+    }
+  }
+
+  __device__ void rms_norm(const RowTile& weights, int cols, float epsilon) {
+    float squares = 0;
+#pragma unroll
+    for (const Octet& octet : part) squares = octet.sum_of_squares(squares);
+    const float factor = rsqrtf(block_reduce(squares, 0.0F, Sum{}) / static_cast<float>(cols) + epsilon);
+#pragma unroll
+    for (int i = 0; i < Octets; ++i) part[i] = part[i] * factor * weights.part[i];
+  }
+};
+
+}  // namespace millrace::cuda

@@ -1,0 +1,42 @@
+// A child process that runs the Python package's _helper module, for what only Python libraries do: Parquet and Ray.
+// The package's `millrace` command names its interpreter in MILLRACE_PYTHON.
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/file.h"
+
+namespace millrace {
+
+// Throws unless there is an interpreter. The message starts with `need` and says how to install `extra`.
+void require_python(std::string_view need, std::string_view extra);
+
+class PythonHelper {
+ public:
+  // The helper reads `files` from their start.
+  PythonHelper(const std::string& action, const std::vector<const File*>& files,
+               const std::filesystem::path& scratch_folder);
+  ~PythonHelper();  // Ends the process if it still runs.
+  PythonHelper(const PythonHelper&) = delete;
+  PythonHelper& operator=(const PythonHelper&) = delete;
+
+  // More of its output: empty if none came for a tenth of a second, and nothing at the end. Throws if it failed.
+  std::optional<std::string> read();
+  void read_all(const std::function<void(std::string_view)>& consume);
+
+ private:
+  int wait_for_exit();
+
+  File complaint_;  // Where it writes why it failed.
+  int output_ = -1;
+  pid_t process_ = 0;
+};
+
+}  // namespace millrace

@@ -1,0 +1,1 @@
+millrace_library(net DEPS millrace_base)

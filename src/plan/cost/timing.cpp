@@ -1,0 +1,140 @@
+#include "plan/cost/timing.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backend/cuda/gemm/gemm_sm90_plan.h"
+#include "backend/cuda/quantized/quantized_plan.h"
+
+namespace millrace {
+namespace {
+
+// A layer is about ten kernels, and none takes less than a microsecond.
+constexpr double kLayerLaunchSeconds = 10e-6;
+
+// Prefill computes whole tiles of keys, so each query meets this many that it does not need.
+constexpr double kWastedKeys = 32;
+constexpr double kFewestSharedKeys = 256;  // That Hopper's kernel reads once for many decoding rows.
+
+// A CPU multiplies 16-bit weights in place for this many rows. For more, it unpacks them once for each block. How much
+// of that hides behind the arithmetic differs from one CPU to the next.
+constexpr double kCpuDirectRows = 4;
+constexpr double kCpuBlockRows = 96;
+
+constexpr std::array kReading = {Work::read_dense, Work::read_fp8, Work::read_integer, Work::read_k_quant};
+constexpr std::array kComputing = {Work::multiply_dense, Work::multiply_fp8, Work::multiply_integer,
+                                   Work::multiply_k_quant};
+
+// The keys that the queries at positions [0, length) see, all told.
+double keys_seen(double length, int window) {
+  return window == 0 || length <= window ? length * length / 2 : window * (length - window / 2.0);
+}
+
+// Activations that a layer's norms, cache write and quantisation read and write for each row.
+double row_op_values(const ModelSpec& spec, MatrixKind kind, bool is_gpu) {
+  const double norms = (spec.traits.post_norms ? 8.0 : 4.0) * spec.hidden_size;
+  const double quantized = kind == MatrixKind::fp8 ? 1.5 * (spec.intermediate_size + spec.query_size()) : 0;
+  const double gated = is_gpu ? 0 : 3.0 * spec.intermediate_size;  // A GPU does this within its multiplies.
+  return norms + 2.0 * spec.qkv_size() + 2.0 * spec.query_size() + quantized + gated;
+}
+
+}  // namespace
+
+Effort::Effort(const JobShape& job, const Deployment& deployment, const Hardware& hardware)
+    : Effort(job, forecast_steps(job, deployment), deployment, hardware) {}
+
+Effort::Effort(const JobShape& job, std::span<const StepRun> steps, const Deployment& deployment,
+               const Hardware& hardware) {
+  for (const StepRun& run : steps) add_steps(run, deployment, hardware);
+  add_attention(job, deployment, hardware.card);
+}
+
+Effort Effort::of_one_token(const JobShape& job, const Deployment& deployment, const Hardware& hardware) {
+  const double context = job.input_len + job.output_len / 2;
+  Effort effort;
+  effort.add_steps({1, 1, 1}, deployment, hardware);
+  effort.add_attention({.sequences = 1, .input_len = context, .output_len = 2, .attention_spread = 0}, deployment,
+                       hardware.card);
+  return effort;
+}
+
+void Effort::add_steps(const StepRun& run, const Deployment& deployment, const Hardware& hardware) {
+  const ModelSpec& spec = deployment.spec;
+  const WeightTally& weights = deployment.weights;
+  const double skipped = weights.weights_after_cache / weights.layers.weights * (1 - run.output_rows / run.rows);
+  add_multiply(run.steps * (1 - skipped), run.rows, weights.layers, deployment.dtype, hardware);
+  add_multiply(run.steps * std::min(run.output_rows, 1.0), std::max(run.output_rows, 1.0), weights.head,
+               deployment.dtype, hardware);
+
+  const double value_bytes = hardware.is_gpu ? sizeof(uint16_t) : sizeof(float);
+  const double row_bytes = value_bytes * spec.layers * row_op_values(spec, weights.layers.kind, hardware.is_gpu);
+  add(Work::row_ops, run.steps * run.rows * row_bytes / hardware.card.bytes_per_s);
+  add(Work::logits, run.steps * run.output_rows * sizeof(float) * spec.vocab_size / hardware.card.bytes_per_s);
+  add(Work::launch, run.steps * spec.layers * kLayerLaunchSeconds);
+}
+
+void Effort::add_multiply(double steps, double rows, const MatrixTally& matrices, DType dtype,
+                          const Hardware& hardware) {
+  const Card& card = hardware.card;
+  MatrixKind kind = matrices.kind;
+  double bytes = matrices.bytes;
+  if (!hardware.is_gpu && rows > (kind == MatrixKind::dense ? kCpuDirectRows : 1)) {
+    add(Work::expand_panels, steps * std::ceil(rows / kCpuBlockRows) * bytes / card.bytes_per_s);
+  }
+  if (hardware.is_gpu) {
+    const bool is_tiled = kind == MatrixKind::integer || kind == MatrixKind::k_quant;
+    if (is_tiled && rows > cuda::most_streamed_rows({})) {
+      kind = MatrixKind::dense;
+      bytes = sizeof(uint16_t) * matrices.weights;
+      add(Work::expand_panels, steps * (matrices.bytes + bytes) / card.bytes_per_s);
+    }
+    const bool streams = (is_tiled && kind != MatrixKind::dense) || rows <= cuda::kTileRows / 2.0;
+    const double tile = streams ? 8 : cuda::kTileRows;
+    rows = std::ceil(rows / tile) * tile;
+  }
+  // A card without FP8 arithmetic widens the weights as it reads them.
+  const bool in_fp8 = kind == MatrixKind::fp8 && card.fp8_flops > 0;
+  // FP32 rounds no input, so it has no use for the integer kernels.
+  const Work computing = dtype == DType::f32 ? Work::multiply_dense : kComputing[static_cast<size_t>(kind)];
+  multiplies_.push_back({kReading[static_cast<size_t>(kind)], computing, steps * bytes / card.bytes_per_s,
+                         steps * 2 * rows * matrices.weights / (in_fp8 ? card.fp8_flops : card.fp16_flops)});
+}
+
+// Attention's work does not depend on how the steps are cut.
+void Effort::add_attention(const JobShape& job, const Deployment& deployment, const Card& card) {
+  const ModelSpec& spec = deployment.spec;
+  const double token_bytes = static_cast<double>(deployment.page_bytes) / spec.cache_slabs / kTokensPerPage;
+  const double decodes = job.output_len - 1;
+  double computed = 0;
+  double read = 0;
+  for (const CacheSlot& slot : spec.cache_slots) {
+    const int window = spec.attention.windows[slot.group];
+    const double prompt_keys = keys_seen(job.input_len, window);
+    computed += job.attention_spread *
+                (prompt_keys - keys_seen(job.cached_len, window) + kWastedKeys * (job.input_len - job.cached_len));
+    const bool sees_prefix = window == 0 || job.input_len + decodes <= window;
+    const bool shares = deployment.has_hopper_attention && sees_prefix && job.cached_len >= kFewestSharedKeys;
+    const double shared = shares ? decodes * job.cached_len : 0;
+    computed += shared;
+    read += keys_seen(job.input_len + decodes, window) - prompt_keys - shared;
+  }
+  const auto count = static_cast<double>(job.sequences);
+  add(deployment.has_hopper_attention ? Work::attend_hopper : Work::attend,
+      count * computed * 4 * spec.query_size() / card.fp16_flops);
+  add(spec.attention.cache_dtype == DType::fp8 ? Work::read_fp8_cache : Work::read_cache,
+      count * read * token_bytes / card.bytes_per_s);
+}
+
+double Effort::seconds(const Efficiencies& efficiencies) const {
+  double total = 0;
+  for (size_t kind = 0; kind < kWorkKinds; ++kind) total += serial_[kind] / efficiencies[kind];
+  for (const Multiply& multiply : multiplies_) {
+    const double reading = multiply.read_seconds / efficiencies[static_cast<size_t>(multiply.reading)];
+    const double computing = multiply.compute_seconds / efficiencies[static_cast<size_t>(multiply.computing)];
+    // The longer of the two, with the rounded corner that measured multiplies have where they are alike.
+    total += std::cbrt(reading * reading * reading + computing * computing * computing);
+  }
+  return total;
+}
+
+}  // namespace millrace

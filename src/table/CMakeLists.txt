@@ -1,0 +1,1 @@
+millrace_library(table DEPS millrace_io)
