@@ -1,6 +1,7 @@
 #include "text/chat_template.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/json.h"
@@ -8,6 +9,9 @@
 
 namespace millrace {
 namespace {
+
+// The variables by which templates turn thinking on and off. The second is Granite's and DeepSeek's.
+constexpr std::array kThinkingSwitches = {"enable_thinking", "thinking"};
 
 bool has_role(const Conversation& conversation, std::string_view role) {
   return std::ranges::count(conversation, role, &ChatMessage::role) > 0;
@@ -32,6 +36,16 @@ ChatTemplate::ChatTemplate(std::string_view source, jinja::Dict variables)
   const Json call = {{"id", "a1b2c3d4e"}, {"type", "function"}, {"function", {{"name", kProbeText}}}};
   drops_tool_calls_ = drops_probe(read_conversation(Json::array(
       {{{"role", "user"}, {"content", "a"}}, {{"role", "assistant"}, {"tool_calls", Json::array({call})}}})));
+}
+
+bool ChatTemplate::asks_for_thinking(const Json* kwargs) const {
+  for (const char* name : kThinkingSwitches) {
+    if (is_given(kwargs) && kwargs->contains(name)) return jinja::Value::from_json(kwargs->at(name), true).is_true();
+  }
+  for (const auto& [name, value] : variables_) {
+    if (std::ranges::count(kThinkingSwitches, name.as_text().text()) > 0) return value.is_true();
+  }
+  return false;
 }
 
 bool ChatTemplate::drops_probe(const Conversation& conversation) const {
@@ -63,7 +77,9 @@ MarkedText ChatTemplate::render_as_given(const Conversation& conversation, const
   try {
     add("messages", to_template_value(conversation));
     add("add_generation_prompt", jinja::Value(options.add_generation_prompt && !options.continue_final_message));
-    if (options.disable_thinking) add("enable_thinking", jinja::Value(false));
+    if (options.disable_thinking || options.open_thinking) {
+      for (const char* name : kThinkingSwitches) add(name, jinja::Value(options.open_thinking));
+    }
     if (is_given(options.tools) && !options.tools->is_array()) fail_request("tools", "tools must be an array");
     if (is_given(options.tools) && !options.tools->empty()) add("tools", jinja::Value::from_json(*options.tools, true));
     if (is_given(options.template_kwargs)) {

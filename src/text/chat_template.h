@@ -23,6 +23,9 @@ class ChatTemplate {
 
   bool shows_tools() const { return template_.mentions("tools"); }
 
+  // Whether `kwargs`, or else the defaults, turn thinking on.
+  bool asks_for_thinking(const Json* kwargs) const;
+
  private:
   MarkedText render_as_given(const Conversation& conversation, const ChatOptions& options) const;
   MarkedText render_unfinished(Conversation conversation, const ChatOptions& options) const;

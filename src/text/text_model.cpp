@@ -58,6 +58,7 @@ struct TextModel::State {
   State(const FileSource& files, const TextOptions& options)
       : tokenizer(files), parses_control_tokens(options.parse_control_tokens), end_of_turn(tokenizer.eos()) {
     load_templates(files, options);
+    if (chat) study_thinking();
     if (chat) study_replies();
     for (const char* name : {"config.json", "generation_config.json"}) {
       const Json config = read_config(files, name);
@@ -93,6 +94,20 @@ struct TextModel::State {
     }
   }
 
+  void study_thinking() {
+    MarkedText off;
+    bool has_switch = false;
+    try {
+      off = chat->render({{"user", "?"}}, {.disable_thinking = true, .now = 0});
+      has_switch = off.text() != chat->render({{"user", "?"}}, {.open_thinking = true, .now = 0}).text();
+    } catch (const Error&) {
+      has_switch = false;  // Real messages will meet the same error, and report it.
+    }
+    thinking = find_thinking(source, off, tokenizer);
+    // The small Gemma 4 models are told in the system turn, and have never seen an empty block.
+    needs_empty_block = thinking && (!has_switch || ends_with_mark(off, thinking->close));
+  }
+
   // Finds what the template writes before and after an assistant's reply.
   void study_replies() {
     ChatOptions options{.disable_thinking = true};
@@ -100,6 +115,7 @@ struct TextModel::State {
     MarkedText answered;
     try {
       prompt = chat->render(conversation, options);
+      steer_thinking(prompt, options);
       conversation.push_back({"assistant", std::string(kProbeText)});
       options.add_generation_prompt = false;
       answered = chat->render(conversation, options);
@@ -126,9 +142,34 @@ struct TextModel::State {
     return has_tools && tool_chat ? *tool_chat : *chat;
   }
 
-  MarkedText render(const Json& messages, const ChatOptions& options) const {
+  bool asks_for_thinking(const Json* kwargs) const { return thinking && chat->asks_for_thinking(kwargs); }
+
+  bool is_in_thinking(const MarkedText& text, const ChatOptions& options) const {
+    if (!thinking) return false;
+    return options.continue_final_message ? continues_thinking(text, *thinking) : ends_with_mark(text, thinking->open);
+  }
+
+  // Does what the template left undone of the options' wish.
+  void steer_thinking(MarkedText& text, const ChatOptions& options) const {
+    if (!thinking) return;
+    const bool is_open = is_in_thinking(text, options);
+    const bool may_open = !is_open && options.add_generation_prompt && !options.continue_final_message;
+    if (options.open_thinking) {
+      if (may_open) text.append(thinking->open + thinking->after_open);
+    } else if (options.disable_thinking) {
+      const bool opens = may_open && needs_empty_block && !ends_with_mark(text, thinking->close);
+      if (opens) text.append(thinking->open + thinking->after_open);
+      if (opens || is_open) text.append(rest_of_thinking(text.text(), *thinking));
+    }
+  }
+
+  MarkedText render(const Json& messages, ChatOptions options) const {
     const bool has_tools = options.tools != nullptr && !options.tools->empty();
-    return template_for(has_tools).render(read_conversation(messages), options);
+    const ChatTemplate& chosen = template_for(has_tools);
+    options.disable_thinking = options.disable_thinking && !asks_for_thinking(options.template_kwargs);
+    MarkedText text = chosen.render(read_conversation(messages), options);
+    steer_thinking(text, options);
+    return text;
   }
 
   std::vector<Token> encode(const MarkedText& text) const {
@@ -148,6 +189,8 @@ struct TextModel::State {
   std::string why_no_chat = "the model has no chat template";
   MarkedText prompt;  // Some question with its generation prompt.
   std::string reply_prefix;
+  std::optional<Thinking> thinking;
+  bool needs_empty_block = false;  // To keep the model from opening one.
 };
 
 int64_t template_clock() {
@@ -187,6 +230,22 @@ std::span<const Token> TextModel::stop_tokens() const { return state_->stop_toke
 std::optional<Token> TextModel::end_of_turn() const { return state_->end_of_turn; }
 const std::string& TextModel::reply_prefix() const { return state_->reply_prefix; }
 
+const std::optional<Thinking>& TextModel::thinking() const { return state_->thinking; }
+bool TextModel::asks_for_thinking(const Json* template_kwargs) const {
+  return state_->asks_for_thinking(template_kwargs);
+}
+
+void TextModel::close_thinking(std::vector<Token>& tokens) const {
+  MILLRACE_CHECK(thinking().has_value());
+  constexpr size_t kTailTokens = 16;  // More than any mark takes.
+  std::string tail;
+  for (const Token token : std::span(tokens).last(std::min(tokens.size(), kTailTokens)))
+    tail += tokenizer().bytes(token);
+  const std::vector<Token> rest =
+      tokenizer().encode_continuation(MarkedText(rest_of_thinking(tail, *thinking()), false));
+  tokens.insert(tokens.end(), rest.begin(), rest.end());
+}
+
 std::vector<Token> TextModel::encode_prompt(std::string_view text) const {
   std::vector<Token> tokens = tokenizer().encode(MarkedText(std::string(text), false));
   tokenizer().add_bos_and_eos(tokens);
@@ -202,6 +261,11 @@ std::vector<Token> TextModel::encode_document(std::string_view text) const {
 
 std::vector<Token> TextModel::encode_chat(const Json& messages, const ChatOptions& options) const {
   return state_->encode(state_->render(messages, options));
+}
+
+ChatPrompt TextModel::encode_chat_prompt(const Json& messages, const ChatOptions& options) const {
+  const MarkedText text = state_->render(messages, options);
+  return {state_->encode(text), state_->is_in_thinking(text, options)};
 }
 
 std::string TextModel::render_chat(const Json& messages, const ChatOptions& options) const {

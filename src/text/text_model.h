@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/json_fwd.h"
+#include "text/thinking.h"
 #include "text/tokenizer.h"
 
 namespace millrace {
@@ -26,8 +27,16 @@ struct ChatOptions {
   const Json* template_kwargs = nullptr;  // An object; its members override TextOptions::chat_template_kwargs.
   bool add_generation_prompt = true;
   bool continue_final_message = false;  // End inside the last message. Overrides add_generation_prompt.
-  bool disable_thinking = false;        // For labels and schemas: sets enable_thinking to false.
-  std::optional<int64_t> now;           // What the template sees as the time. Default: template_clock().
+  // Turns the template's thinking off and ends the prompt past any reasoning block, so that the answer comes next.
+  // It yields to variables that ask for thinking: see TextModel::asks_for_thinking.
+  bool disable_thinking = false;
+  bool open_thinking = false;  // Turns it on and ends the prompt inside a block, if the model can reason.
+  std::optional<int64_t> now;  // What the template sees as the time. Default: template_clock().
+};
+
+struct ChatPrompt {
+  std::vector<Token> tokens;
+  bool in_thinking = false;  // It ends inside a reasoning block, so the reply will hold only the closing mark.
 };
 
 // The local date and time as seconds since 1970, so that a stored value reads the same in every time zone.
@@ -56,6 +65,15 @@ class TextModel {
   // What the template writes after an assistant's reply, or else the tokenizer's EOS.
   std::optional<Token> end_of_turn() const;
 
+  // The marks of a reasoning block, for a model that can reason.
+  const std::optional<Thinking>& thinking() const;
+
+  // Whether the model can reason and these variables, or else TextOptions', set enable_thinking (or `thinking`).
+  bool asks_for_thinking(const Json* template_kwargs = nullptr) const;
+
+  // Appends what leads from `tokens`, which end inside a block or with its closing mark, to the answer.
+  void close_thinking(std::vector<Token>& tokens) const;
+
   // A raw completion prompt, whose author writes its markup: control tokens are recognised. BOS is added if the
   // tokenizer asks for it and the text does not begin with it.
   std::vector<Token> encode_prompt(std::string_view text) const;
@@ -65,6 +83,7 @@ class TextModel {
 
   // `messages` is OpenAI's array, as the client sent it: these check it and throw Error (invalid_request).
   std::vector<Token> encode_chat(const Json& messages, const ChatOptions& options = {}) const;
+  ChatPrompt encode_chat_prompt(const Json& messages, const ChatOptions& options = {}) const;
   std::string render_chat(const Json& messages, const ChatOptions& options = {}) const;
 
   // The tokens that follow the generation prompt (with thinking disabled) when the assistant's whole reply is

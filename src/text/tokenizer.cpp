@@ -143,6 +143,20 @@ std::vector<Token> Tokenizer::encode_continuation(std::string_view text) const {
   return tokens;
 }
 
+std::vector<Token> Tokenizer::encode_continuation(const MarkedText& text) const {
+  std::vector<Token> tokens;
+  const auto allows_control = [&](size_t begin, size_t end) { return !text.has_user_bytes(begin, end); };
+  const auto on_stretch = [&](size_t begin, size_t end) {
+    const std::string_view stretch = std::string_view(text.text()).substr(begin, end - begin);
+    const auto on_text = [&](size_t from, size_t to) {
+      state_->encode_words(stretch.substr(from, to - from), 0, tokens);
+    };
+    state_->normalized_tokens.split(stretch, [](size_t /*from*/, size_t /*to*/) { return false; }, on_text, tokens);
+  };
+  state_->written_tokens.split(text.text(), allows_control, on_stretch, tokens);
+  return tokens;
+}
+
 const TokenTrie& Tokenizer::trie() const {
   std::call_once(state_->trie_built, [&] { state_->trie.emplace(state_->bpe.vocabulary()); });
   return *state_->trie;

@@ -37,6 +37,7 @@ class Tokenizer {
 
   // Plain text that goes on from other text, so that no space is put before it.
   std::vector<Token> encode_continuation(std::string_view text) const;
+  std::vector<Token> encode_continuation(const MarkedText& text) const;  // Likewise, with added tokens recognised.
 
   // Puts BOS before and EOS after `tokens` where the tokenizer's files ask for them and they are not there yet.
   void add_bos_and_eos(std::vector<Token>& tokens) const;

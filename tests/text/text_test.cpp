@@ -139,6 +139,59 @@ TEST(TextModel, EncodesALabelAsTheTemplateWouldAReply) {
   EXPECT_EQ(model.encode_label("<s>"), (Tokens{kSpace, '<', 's', '>', kEndOfTurn}));
 }
 
+// A template whose generation prompt ends in `ending`.
+TextModel reasoner(const std::string& ending, const TextOptions& options = {}) {
+  const std::string turns = "{% for m in messages %}{{ m.content.split('</think>')[-1] }}<eot>{% endfor %}";
+  return TextModel(source_of(small_files(turns + "{% if add_generation_prompt %}A:" + ending + "{% endif %}")),
+                   options);
+}
+
+Json said(const char* role, const char* content) { return Json::array({{{"role", role}, {"content", content}}}); }
+
+constexpr const char* kSwitchedOff = "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}";
+
+TEST(Thinking, ThePromptEndsWhereItIsAskedToWhateverTheTemplateDoes) {
+  for (const char* ending :
+       {"", "<think>\n", kSwitchedOff, "{% if thinking %}<think>\n{% else %}<think>\n{% endif %}"}) {
+    const TextModel model = reasoner(ending);
+    ASSERT_TRUE(model.thinking());
+    const Json question = said("user", "a");
+    EXPECT_EQ(model.render_chat(question, {.disable_thinking = true}), "a<eot>A:<think>\n\n</think>\n\n") << ending;
+    EXPECT_EQ(model.render_chat(question, {.open_thinking = true}), "a<eot>A:<think>\n") << ending;
+    EXPECT_FALSE(model.encode_chat_prompt(question, {.disable_thinking = true}).in_thinking);
+    EXPECT_TRUE(model.encode_chat_prompt(question, {.open_thinking = true}).in_thinking);
+  }
+}
+
+TEST(Thinking, OnlyTheReplyCanOpenABlock) {
+  const TextModel model = reasoner(kSwitchedOff);
+  EXPECT_FALSE(model.encode_chat_prompt(said("user", "<think>")).in_thinking);
+  EXPECT_TRUE(model.encode_chat_prompt(said("assistant", "<think>a"), {.continue_final_message = true}).in_thinking);
+  EXPECT_EQ(
+      model.render_chat(said("assistant", "<think>a"), {.continue_final_message = true, .disable_thinking = true}),
+      "<think>a\n</think>\n\n");
+  EXPECT_FALSE(TextModel(source_of(small_files(kTurns))).thinking());
+}
+
+TEST(Thinking, VariablesThatAskForItWinAndAreSeen) {
+  const TextModel model = reasoner("<think>\n", {.chat_template_kwargs = R"({"enable_thinking": true})"});
+  const Json off = {{"enable_thinking", false}};
+  EXPECT_TRUE(model.asks_for_thinking());
+  EXPECT_FALSE(model.asks_for_thinking(&off));
+  EXPECT_TRUE(model.encode_chat_prompt(said("user", "a"), {.disable_thinking = true}).in_thinking);
+  EXPECT_FALSE(
+      model.encode_chat_prompt(said("user", "a"), {.template_kwargs = &off, .disable_thinking = true}).in_thinking);
+}
+
+TEST(Thinking, ClosesABlockFromWhereverTheModelStopped) {
+  const TextModel model = reasoner(kSwitchedOff);
+  for (const char* written : {"<think>\na", "<think>\na\n", "<think>\na\n</think>", "<think>\na\n</think>\n"}) {
+    Tokens tokens = model.tokenizer().encode(written);
+    model.close_thinking(tokens);
+    EXPECT_EQ(detokenize(model.tokenizer(), tokens), "<think>\na\n</think>\n\n");
+  }
+}
+
 TEST(TextModel, ServesRawTextWithoutAUsableTemplate) {
   for (const char* source : {"", "{% if %}"}) {
     const TextModel model(source_of(small_files(source)));
