@@ -18,6 +18,8 @@
 
 namespace millrace {
 
+class EncoderBatch;
+
 struct BackendOptions {
   // A GPU keeps activations in this type. The CPU keeps them in FP32 and, unless this is f32, may round a
   // multiply's inputs (to int8 for quantised weights).
@@ -134,6 +136,7 @@ class Backend {
   virtual std::unique_ptr<PackedWeight> pack(std::span<const Weight> parts, const PackOptions& options) = 0;
   virtual std::unique_ptr<PackedLora> pack_lora(std::span<const LoraMatrix> matrices) = 0;
   virtual std::unique_ptr<Batch> make_batch(const AttentionSpec& spec, const BatchLimits& limits) = 0;
+  virtual std::unique_ptr<EncoderBatch> make_encoder_batch(const BatchLimits& limits) = 0;  // In place of a Batch.
   virtual size_t page_bytes(const AttentionSpec& spec) const = 0;  // Keys and values of one page in one layer.
 
   // The forward pass.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backend/backend.h"
+#include "backend/encoder_batch.h"
 
 namespace millrace {
 
@@ -29,6 +30,9 @@ class ForwardingBackend : public Backend {
   }
   std::unique_ptr<Batch> make_batch(const AttentionSpec& spec, const BatchLimits& limits) override {
     return inner_->make_batch(spec, limits);
+  }
+  std::unique_ptr<EncoderBatch> make_encoder_batch(const BatchLimits& limits) override {
+    return inner_->make_encoder_batch(limits);
   }
   size_t page_bytes(const AttentionSpec& spec) const override { return inner_->page_bytes(spec); }
   void embed(const Batch& batch, const PackedWeight& table, const Token* sampled, float scale, Tensor out) override {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "engine/options.h"
 #include "engine/request.h"
@@ -12,6 +13,10 @@ namespace millrace {
 
 class Backend;
 class TextModel;
+struct PoolingSpec;
+
+// What a model was trained for.
+enum class ModelRole { chat, embedder, classifier, reranker };
 
 // Fixed once the engine has started.
 struct EngineInfo {
@@ -23,6 +28,12 @@ struct EngineInfo {
   int vocab_size = 0;
   int hidden_size = 0;
   bool can_generate = true;  // False for a checkpoint without an output head.
+  bool is_encoder = false;   // It reads a text whole, and has no cache.
+  ModelRole role = ModelRole::chat;
+  std::vector<std::string> class_labels;       // Of a classification head.
+  bool is_multi_label = false;                 // Each class has a probability of its own; they need not add up to 1.
+  int embedding_size = 0;                      // A whole vector's values.
+  std::shared_ptr<const PoolingSpec> pooling;  // For engine/pooled.h.
   int max_model_len = 0;
   int max_num_seqs = 0;
   int max_num_batched_tokens = 0;

@@ -54,11 +54,18 @@ struct Choose {
   std::shared_ptr<const std::vector<std::vector<Token>>> labels;
 };
 
-enum class Pooling { last, mean };
+enum class Pooling { last, mean, cls };  // cls: the first token.
 
-// The unit vector of the prompt's final hidden states.
+enum class PooledUse { vector, classes, score };
+
+// Pools the prompt's final hidden states and passes them through the model's head for that use. engine/pooled.h makes
+// these requests.
 struct Embed {
   Pooling pooling = Pooling::last;
+  PooledUse use = PooledUse::vector;
+  int dimensions = 0;    // Of a vector. 0: all.
+  int first_pooled = 0;  // Tokens before this one are read, but left out of the pool.
+  int second_text = 0;   // Where the tokens of type 1 start, for a model that has types. 0: nowhere.
 };
 
 struct Request {
@@ -90,9 +97,9 @@ struct Event {
   std::vector<PositionLogprobs> prompt_logprobs;  // In the first event of each choice, if wanted.
   int cached_tokens = 0;                          // Prompt tokens that did not have to be computed.
 
-  int label = -1;        // Choose: the winner,
-  float confidence = 0;  // and its share of the labels' total probability.
-  std::vector<float> embedding;
+  int label = -1;                // Choose: the winner,
+  float confidence = 0;          // and its share of the labels' total probability.
+  std::vector<float> embedding;  // Embed: the vector, each class's probability, or one score.
 
   FinishReason finish = FinishReason::none;
   std::optional<Error> error;  // With FinishReason::error. ErrorKind::failure: the engine itself has stopped.

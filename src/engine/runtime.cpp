@@ -127,6 +127,8 @@ void describe_model(const ModelSpec& spec, EngineInfo& info) {
   info.vocab_size = spec.vocab_size;
   info.hidden_size = spec.hidden_size;
   info.can_generate = spec.has_head;
+  info.role = spec.has_head ? ModelRole::chat : ModelRole::embedder;
+  info.embedding_size = spec.hidden_size;
   info.default_sampling = default_sampling(spec.sampling);
 }
 

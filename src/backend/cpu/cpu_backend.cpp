@@ -7,6 +7,7 @@
 #include "backend/cpu/cpu_weight.h"
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/multiplier.h"
+#include "backend/encoder_batch.h"
 #include "backend/host/host_backend.h"
 #include "base/error.h"
 #include "base/machine.h"
@@ -73,6 +74,10 @@ class CpuBackend final : public HostBackend {
 
   std::unique_ptr<Batch> make_batch(const AttentionSpec& spec, const BatchLimits& limits) override {
     return std::make_unique<CpuBatch>(spec, limits, kernels_, pool_);
+  }
+
+  std::unique_ptr<EncoderBatch> make_encoder_batch(const BatchLimits& /*limits*/) override {
+    fail("this device cannot run encoders");
   }
 
   size_t page_bytes(const AttentionSpec& spec) const override {

@@ -12,6 +12,7 @@
 #include "backend/cuda/lora/lora.h"
 #include "backend/cuda/output/output_ops.h"
 #include "backend/cuda/rows/row_ops.h"
+#include "backend/encoder_batch.h"
 
 namespace millrace {
 namespace cuda {
@@ -90,6 +91,10 @@ class CudaBackend final : public Backend {
     device_.release_scratch();
     device_.scratch(std::max(scratch_needs_[level], batch->usual_scratch_bytes()));
     return batch;
+  }
+
+  std::unique_ptr<EncoderBatch> make_encoder_batch(const BatchLimits& /*limits*/) override {
+    fail("this device cannot run encoders");
   }
 
   size_t page_bytes(const AttentionSpec& spec) const override {

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <vector>
 
+#include "backend/encoder_batch.h"
 #include "backend/host/host_backend.h"
 #include "backend/host/host_batch.h"
 #include "base/error.h"
@@ -183,6 +184,10 @@ class ReferenceBackend final : public HostBackend {
 
   std::unique_ptr<Batch> make_batch(const AttentionSpec& spec, const BatchLimits& limits) override {
     return std::make_unique<HostBatch>(spec, limits);
+  }
+
+  std::unique_ptr<EncoderBatch> make_encoder_batch(const BatchLimits& /*limits*/) override {
+    fail("this device cannot run encoders");
   }
 
   size_t page_bytes(const AttentionSpec& spec) const override {
