@@ -132,6 +132,7 @@ void Delivery::add_token(Update& update) {
 void Delivery::finish(Recipient& recipient, int index, Event end) {
   Recipient::Choice& choice = recipient.choices[index];
   if (choice.detokenizer) choice.detokenizer->finish(choice.event.text);
+  output_tokens_.fetch_add(end.label_tokens, std::memory_order_relaxed);
   end.tokens = std::move(choice.event.tokens);
   end.text = std::move(choice.event.text);
   end.logprobs = std::move(choice.event.logprobs);

@@ -15,6 +15,10 @@ constexpr double kRoundShare = 1.0 / 16;
 // The scheduler keeps a page free for each of these.
 constexpr int kExpectedBranches = 8;
 
+constexpr auto kIsLikelier = [](const auto& a, const auto& b) {
+  return a.logprob != b.logprob ? a.logprob > b.logprob : a.node < b.node;
+};
+
 // The tokens to compute for a node. Nothing is scored after a label's last token.
 std::span<const Token> fed_tokens(const LabelNode& node) {
   return std::span(node.run).first(node.run.size() - (node.label >= 0 ? 1 : 0));
@@ -24,25 +28,29 @@ std::span<const Token> fed_tokens(const LabelNode& node) {
 
 LabelSearch::LabelSearch(TaskContext& context, std::shared_ptr<Recipient> recipient, Request& request,
                          std::shared_ptr<const LabelTree> tree)
-    : Task(context, std::move(recipient), request), tree_(std::move(tree)) {
-  // What all labels begin with cancels out of every share, and so is simply more prompt.
+    : Task(context, std::move(recipient), request), task_(std::get<Choose>(request.task)), tree_(std::move(tree)) {
+  if (task_.greedy && (task_.runner_up || task_.all_scores)) {
+    fail_request("labels", "a greedy label search scores only one label; the others' scores need the exact search");
+  }
   const LabelNode& root = tree_->node(0);
-  if (root.label < 0) prompt().tokens.insert(prompt().tokens.end(), root.run.begin(), root.run.end());
-  prompt().first_output = static_cast<int>(prompt().tokens.size()) - 1;
+  const std::span<const Token> common = fed_tokens(root);
+  prompt().tokens.insert(prompt().tokens.end(), common.begin(), common.end());
+  if (task_.greedy) prompt().first_output = static_cast<int>(prompt().tokens.size()) - 1;
   // Scores from both sides of longrope's switch would not add up to a probability.
   prompt().rope_length = prompt_length() + tree_->depth() - 1;
-  prompt().forks = std::min(static_cast<int>(root.branches.size()), kExpectedBranches);
+  prompt().forks = task_.greedy ? 0 : std::min(static_cast<int>(root.branches.size()), kExpectedBranches);
 }
 
 void LabelSearch::start() {
   const LabelNode& root = tree_->node(0);
-  if (root.label >= 0) {
+  if (root.label >= 0 && !task_.all_scores) {
     Event& event = finish(FinishReason::stop);
     event.label = root.label;
     event.confidence = 1;
     return;
   }
-  visits_.push_back({.scored = static_cast<int>(root.run.size()), .sequence = add_sequence(0)});
+  tokens_ = 1 + static_cast<int>(fed_tokens(root).size());
+  visits_.push_back({.scored = task_.greedy ? static_cast<int>(root.run.size()) : 0, .sequence = add_sequence(0)});
   incomplete_ = 1;
 }
 
@@ -72,7 +80,7 @@ void LabelSearch::commit(int part) {
   if (!std::isfinite(visit.logprob) || (complete && !close_visit(part, visit.first_answer + run_rows))) {
     finish(FinishReason::error);
   } else if (complete && --incomplete_ == 0) {
-    next_round();
+    task_.greedy ? take_likeliest_branch() : next_round();
   }
 }
 
@@ -92,52 +100,104 @@ bool LabelSearch::close_visit(int part, int answer) {
   return true;
 }
 
-void LabelSearch::next_round() {
-  // Likeliest first. Sorting also undoes the order in which the round's results came, and so fixes the sums' bits.
-  const auto likelier = [](const Branch& a, const Branch& b) {
-    return a.logprob != b.logprob ? a.logprob > b.logprob : a.node < b.node;
-  };
-  std::ranges::sort(frontier_, likelier);
-  std::ranges::sort(leaves_, likelier);
+// Log-probabilities are here those of a model that may only write a label.
+void LabelSearch::take_likeliest_branch() {
+  std::vector<Branch> branches = std::exchange(frontier_, {});
+  branches.insert(branches.end(), leaves_.begin(), leaves_.end());
+  leaves_.clear();
+  std::ranges::sort(branches, kIsLikelier);
+  Branch best = branches.front();
+  double total = 0;
+  for (const Branch& branch : branches) total += std::exp(branch.logprob - best.logprob);
+  best.logprob = visits_[best.parent].logprob - std::log(total);
 
-  // Find the unlikely branches that may stay unexplored. Masses are in units of the best label's.
-  size_t needed = frontier_.size();
-  double found = 0;
-  double ignored = 0;
-  for (const Branch& leaf : leaves_) found += std::exp(leaf.logprob - leaves_.front().logprob);
-  for (; needed > 0 && !leaves_.empty(); --needed) {
-    const double mass = std::exp(frontier_[needed - 1].logprob - leaves_.front().logprob);
-    if (mass >= 1 || 1 / found - 1 / (found + ignored + mass) > kConfidenceTolerance) break;
-    ignored += mass;
-  }
-  if (needed == 0) {
+  if (const int label = tree_->node(best.node).label; label >= 0) {
     Event& event = finish(FinishReason::stop);
-    event.label = tree_->node(leaves_.front().node).label;
-    event.confidence = static_cast<float>(1 / (found + ignored / 2));
+    event.label = label;
+    event.confidence = static_cast<float>(std::exp(best.logprob));
     return;
   }
+  Visit& visit = visits_[best.parent];
+  visit.open_children = 1;
+  explore(best);
+  visit.scored = static_cast<int>(tree_->node(best.node).run.size());
+  scheduler().skip_to_last_output(visit.sequence);
+}
+
+void LabelSearch::next_round() {
+  // Sorting also undoes the order in which the round's results came, and so fixes the sums' bits.
+  std::ranges::sort(frontier_, kIsLikelier);
+  std::ranges::sort(leaves_, kIsLikelier);
+  const size_t needed = needed_branches();
+  if (needed == 0) return report_scores();
 
   const double cutoff = frontier_.front().logprob + std::log(kRoundShare);
   size_t taken = 0;
-  while (taken < needed && frontier_[taken].logprob >= cutoff) explore(frontier_[taken++]);
+  while (taken < needed && (task_.all_scores || frontier_[taken].logprob >= cutoff)) explore(frontier_[taken++]);
   frontier_.erase(frontier_.begin(), frontier_.begin() + static_cast<int>(taken));
 }
 
+// How many of the frontier's branches, likeliest first, cannot stay unexplored. Masses are in units of the best
+// label's.
+size_t LabelSearch::needed_branches() const {
+  const size_t places = task_.runner_up ? 2 : 1;
+  size_t needed = frontier_.size();
+  if (task_.all_scores || leaves_.size() < places) return needed;
+  const double found = mass_of(leaves_);
+  for (double ignored = 0; needed > 0; --needed) {
+    const double logprob = frontier_[needed - 1].logprob;
+    ignored += std::exp(logprob - leaves_.front().logprob);
+    if (logprob >= leaves_[places - 1].logprob || 1 / found - 1 / (found + ignored) > kConfidenceTolerance) break;
+  }
+  return needed;
+}
+
+double LabelSearch::mass_of(const std::vector<Branch>& branches) const {
+  double mass = 0;
+  for (const Branch& branch : branches) mass += std::exp(branch.logprob - leaves_.front().logprob);
+  return mass;
+}
+
+// The last child to be explored takes over its parent's visit and sequence, which spares a copy of the last page.
 void LabelSearch::explore(const Branch& branch) {
-  Visit& parent = visits_[branch.parent];
-  const SequenceId sequence =
-      fork_sequence(parent.sequence, scheduler().sequence(parent.sequence).length(), static_cast<int>(visits_.size()));
-  scheduler().append(sequence, fed_tokens(tree_->node(branch.node)));
-  if (--parent.open_children == 0) remove_sequence(parent.sequence);
-  visits_.push_back({.node = branch.node, .logprob = branch.logprob, .scored = 1, .sequence = sequence});
+  const bool is_last = --visits_[branch.parent].open_children == 0;
+  SequenceId sequence = visits_[branch.parent].sequence;
+  if (!is_last) {
+    sequence = fork_sequence(sequence, scheduler().sequence(sequence).length(), static_cast<int>(visits_.size()));
+  }
+  const std::span<const Token> tokens = fed_tokens(tree_->node(branch.node));
+  scheduler().append(sequence, tokens);
+  (is_last ? visits_[branch.parent] : visits_.emplace_back()) = {
+      .node = branch.node, .logprob = branch.logprob, .scored = 1, .sequence = sequence};
+  tokens_ += static_cast<int>(tokens.size());
   ++incomplete_;
+}
+
+void LabelSearch::report_scores() {
+  const auto label_of = [&](const Branch& leaf) { return tree_->node(leaf.node).label; };
+  const double best = leaves_.front().logprob;
+  const double total =
+      mass_of(leaves_) + mass_of(frontier_) / 2;  // The unexplored hold between none and all of theirs.
+  Event& event = finish(FinishReason::stop);
+  event.label = label_of(leaves_.front());
+  event.confidence = static_cast<float>(1 / total);
+  event.labels_probability = static_cast<float>(std::min(total * std::exp(best), 1.0));
+  if ((task_.runner_up || task_.all_scores) && leaves_.size() > 1) {
+    event.runner_up = label_of(leaves_[1]);
+    event.runner_up_confidence = static_cast<float>(std::exp(leaves_[1].logprob - best) / total);
+  }
+  if (!task_.all_scores) return;
+  event.label_logprobs.resize(leaves_.size());
+  for (const Branch& leaf : leaves_) event.label_logprobs[label_of(leaf)] = static_cast<float>(leaf.logprob);
 }
 
 void LabelSearch::cancel(int /*choice*/) { finish(FinishReason::cancelled); }
 
 Event& LabelSearch::finish(FinishReason reason) {
   for (Visit& visit : visits_) remove_sequence(visit.sequence);
-  return post_end(0, reason);
+  Event& event = post_end(0, reason);
+  event.label_tokens = tokens_;
+  return event;
 }
 
 }  // namespace millrace

@@ -3,6 +3,7 @@
 // A branch's probability bounds the total of the labels below it. So the search ends once no unexplored branch can
 // hold the winner, and all of them together cannot move its share by more than kConfidenceTolerance. It goes in rounds,
 // each decided only when the last is complete, so that what is explored never depends on how steps were filled.
+// A greedy search is the same walk with all but the likeliest branch of each fork dropped.
 #pragma once
 
 #include <memory>
@@ -45,11 +46,17 @@ class LabelSearch final : public Task {
   };
 
   bool close_visit(int part, int answer);
+  void take_likeliest_branch();
   void next_round();
+  size_t needed_branches() const;
+  double mass_of(const std::vector<Branch>& branches) const;
   void explore(const Branch& branch);
+  void report_scores();
   Event& finish(FinishReason reason);
 
+  Choose task_;
   std::shared_ptr<const LabelTree> tree_;
+  int tokens_ = 0;
   std::vector<Visit> visits_;
   int incomplete_ = 0;
   std::vector<Branch> frontier_;

@@ -52,6 +52,11 @@ struct Generate {
 // Find the likeliest of several continuations. None is a prefix of another: each ends in its end-of-turn token.
 struct Choose {
   std::shared_ptr<const std::vector<std::vector<Token>>> labels;
+  // Takes the likeliest allowed token at each fork, until one label is left. That is cheaper, and may miss the
+  // likeliest label. It excludes the two below.
+  bool greedy = false;
+  bool runner_up = false;   // Searches on until the second likeliest label is certain too.
+  bool all_scores = false;  // Scores every label to its end. This gives the runner-up as well.
 };
 
 enum class Pooling { last, mean, cls };  // cls: the first token.
@@ -97,8 +102,14 @@ struct Event {
   std::vector<PositionLogprobs> prompt_logprobs;  // In the first event of each choice, if wanted.
   int cached_tokens = 0;                          // Prompt tokens that did not have to be computed.
 
-  int label = -1;                // Choose: the winner,
-  float confidence = 0;          // and its share of the labels' total probability.
+  int label = -1;        // Choose: the winner,
+  float confidence = 0;  // and its share of the labels' total probability. Greedy: the product of its forks' shares.
+  int runner_up = -1;    // If wanted, and there are two labels.
+  float runner_up_confidence = 0;
+  std::optional<float> labels_probability;  // That the reply is any of the labels. Not from a greedy search.
+  std::vector<float> label_logprobs;        // [labels], with Choose::all_scores.
+  int label_tokens = 0;                     // Positions that the search went through: its output tokens.
+
   std::vector<float> embedding;  // Embed: the vector, each class's probability, or one score.
 
   FinishReason finish = FinishReason::none;
