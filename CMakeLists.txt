@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(millrace VERSION 0.1.0 LANGUAGES CXX)
+project(millrace VERSION 0.2.0 LANGUAGES CXX)
 
 option(MILLRACE_CUDA "Build the CUDA back end where nvcc is found" ON)
 option(MILLRACE_TESTS "Build the tests" OFF)

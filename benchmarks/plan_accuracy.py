@@ -52,7 +52,7 @@ def plan(millrace: Path, *arguments: object) -> Any:
     with tempfile.NamedTemporaryFile() as result:
         command = [str(part) for part in [millrace, "plan", "--json", result.name, *arguments]]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        return json.load(result)
+        return json.loads(Path(result.name).read_text())
 
 
 def fit(millrace: Path, cells: list[Any]) -> None:

@@ -24,8 +24,11 @@ add_library(deps_headers INTERFACE)
 target_include_directories(deps_headers SYSTEM INTERFACE ${prefix}/include)
 target_link_libraries(deps_headers INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
-foreach(name archive expat pcre2-8 xxhash yaml z zstd)
+foreach(name archive bz2 crypto expat lzma pcre2-8 xxhash yaml z zstd)
   find_library(archive_${name} lib${name}.a HINTS ${prefix}/lib REQUIRED)
   add_library(deps::${name} STATIC IMPORTED)
   set_target_properties(deps::${name} PROPERTIES IMPORTED_LOCATION ${archive_${name}})
 endforeach()
+target_link_libraries(deps::archive INTERFACE deps::bz2 deps::crypto deps::lzma deps::z deps::zstd)
+# libarchive's zip writer names its other writers, one of which needs libxml2. They are never called.
+target_link_options(deps::archive INTERFACE LINKER:--gc-sections)

@@ -22,17 +22,18 @@ RESTS_ON: dict[str, list[str]] = {
     "model": ["formats", "backend"],
     "engine": ["model", "scheduler", "grammar", "hub"],
     "openai": ["engine"],
-    "ask": ["openai"],
+    "settings": ["engine"],
+    "ask": ["openai", "settings"],
     "job": ["ask", "table"],
     "bench": ["openai", "catalogue"],
     "quantize": ["openai"],
     "serve": ["job"],
     "eval": ["job", "bench"],
-    "bridge": ["job"],
+    "bridge": ["ask"],
     "plan": ["job", "catalogue"],
     "report": ["catalogue", "io"],
     "cli": ["report", "job", "eval", "plan", "bench", "quantize", "serve", "bridge"],
-    "api": ["cli"],
+    "api": ["ask"],
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
 CUDA_HEADER = re.compile(r"(cuda|cublas|cudnn|nvml)\w*\.h$|(cuda|cub|cute|cutlass|thrust)/|.*\.cuh$")

@@ -82,6 +82,14 @@ set_up_tests() {
   set_up_python
 }
 
+# Those of the cards that are here, or else the H100's.
+card_architectures() {
+  local found
+  found=$({ nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null || true; } |
+    sed -nE 's/^9\.0$/90a-real/p; s/^(8|[0-9]{2})\.([0-9])$/\1\2-real/p' | sort -u | paste -sd ';')
+  echo "${found:-90a-real}"
+}
+
 # build PRESET [TARGET]. A CUDA kernel can take 4 GiB to compile, so memory bounds the jobs as well as cores.
 build() {
   local by_memory jobs
@@ -89,7 +97,9 @@ build() {
   jobs=$(nproc)
   ((by_memory >= jobs)) || jobs=$((by_memory > 0 ? by_memory : 1))
   step "Building the $1 preset"
-  cmake --preset "$1" --log-level WARNING
+  local card=()
+  [[ $1 != test && $1 != dev ]] || card=("-DCMAKE_CUDA_ARCHITECTURES=$(card_architectures)")
+  cmake --preset "$1" --log-level WARNING "${card[@]}"
   cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}" --target "${2:-all}"
 }
 

@@ -23,7 +23,9 @@ def pytest_configure():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
         pytest.skip("takes minutes: give --slow")
-    if item.get_closest_marker("gpu") and not Path("/dev/nvidiactl").exists():
+    if item.get_closest_marker("gpu") and not any(
+        map(os.path.exists, ["/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so.1"])
+    ):
         pytest.skip("no CUDA device")
 
 

@@ -25,6 +25,10 @@ struct GenerateOptions {
   std::string json_schema;  // If set, the answer is valid against it, unless it is cut off.
 };
 
+struct EmbedOptions {
+  std::string pooling;  // "last", "mean" or "cls". Default: the model's own; a chat model has none.
+};
+
 struct Message {
   std::string role;
   std::string content;
@@ -60,8 +64,8 @@ class LLM {
   // The likeliest of `labels` as the whole reply to each prompt, which is the user's turn of a chat.
   std::vector<Classification> classify(const std::vector<std::string>& prompts, const std::vector<std::string>& labels);
 
-  // Unit vectors of the last token's hidden state.
-  std::vector<std::vector<float>> embed(const std::vector<std::string>& texts);
+  // Unit vectors.
+  std::vector<std::vector<float>> embed(const std::vector<std::string>& texts, const EmbedOptions& options = {});
 
  private:
   class __attribute__((visibility("hidden"))) State;

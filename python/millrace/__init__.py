@@ -1,5 +1,6 @@
-"""Big jobs on small open models, on one GPU or a CPU. Start with `LLM`; `millrace.ray` is for clusters."""
+"""Big jobs on small open models, on one GPU or a CPU. Start with `apply` or `LLM`."""
 
+from millrace._apply import apply
 from millrace._errors import EngineError, InputError
 from millrace._llm import LLM
 from millrace._outputs import (
@@ -28,4 +29,5 @@ __all__ = [
     "SamplingParams",
     "StructuredOutputsParams",
     "__version__",
+    "apply",
 ]

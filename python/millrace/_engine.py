@@ -27,7 +27,7 @@ Tag = TypeVar("Tag")
 
 # Results come back in order, so those behind a slow one wait. This many windows of them may.
 BACKLOG_WINDOWS = 16
-TOGGLES = ("enable_prefix_caching", "enable_chunked_prefill")  # On by default, so False needs a flag.
+TOGGLES = ("enable_prefix_caching", "enable_chunked_prefill", "deterministic")  # False needs a flag of its own.
 
 
 def find_binary() -> str:
@@ -39,13 +39,19 @@ def find_binary() -> str:
     raise EngineError("this copy of the package has no binary: install it with pip, or name one in MILLRACE_BINARY")
 
 
-def engine_flags(model: str | os.PathLike[str], options: Mapping[str, Any]) -> list[str]:
+def engine_flags(
+    model: str | os.PathLike[str] | None, options: Mapping[str, Any], for_command: bool = False
+) -> list[str]:
     """Keyword arguments as the command line's flags, which the binary then checks."""
-    flags = [f"--model={os.fspath(model)}"]
+    flags = [] if model is None else [f"--model={os.fspath(model)}"]
     for name, value in options.items():
         flag = "--" + name.replace("_", "-")
-        if isinstance(value, bool):
-            flags.append(flag if value else f"--no-{flag[2:]}" if name in TOGGLES else f"--without={flag}")
+        if value is True or (value is False and name in TOGGLES):
+            flags.append(flag if value else f"--no-{flag[2:]}")
+        elif value is False:
+            flags += [] if for_command else [f"--without={flag}"]
+        elif name in ("device", "labels") and isinstance(value, list | tuple):
+            flags.append(f"{flag}={','.join(value) if name == 'device' else to_json(value)}")
         elif name == "lora_modules" and isinstance(value, Mapping):
             flags += [f"{flag}={json.dumps({'name': key, 'path': os.fspath(path)})}" for key, path in value.items()]
         elif isinstance(value, list | tuple):
@@ -72,7 +78,8 @@ def refusal(reason: str) -> Message:
 
 
 class Engine:
-    def __init__(self, flags: list[str]) -> None:
+    def __init__(self, flags: list[str], now: int | None = None) -> None:
+        """`now` is the time that chat templates see in questions."""
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(None)
         self._ids = itertools.count()
@@ -95,7 +102,7 @@ class Engine:
         self._writer.start()
         threading.Thread(target=self._read, name="millrace reader", daemon=True).start()
         try:
-            self.info: Message = self.ask({"version": __version__, "flags": flags})[1]
+            self.info: Message = self.ask({"version": __version__, "flags": flags, "now": now})[1]
         except BaseException:
             self.close()
             raise

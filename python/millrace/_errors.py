@@ -20,3 +20,7 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         return f"input {self.index}: {self.message}"
+
+
+class Complaint(Exception):
+    """Its text is all that the user needs to see."""

@@ -9,11 +9,8 @@ import sys
 import threading
 from typing import BinaryIO
 
+from millrace._errors import Complaint
 from millrace._version import __version__
-
-
-class Complaint(Exception):
-    """Its text is all that the user needs to see."""
 
 
 class _WithoutPandas:
@@ -59,10 +56,11 @@ def main() -> None:
         if version != __version__:
             raise Complaint(f"the binary is release {version}, but {sys.executable} has the package {__version__}")
         for file in files:
-            file.seek(0)
+            if file.seekable():
+                file.seek(0)
         _act(action, output, files)
         output.flush()
     except Exception as error:
         is_plain = isinstance(error, Complaint | OSError | ValueError)
         os.write(int(complaint_fd), (str(error) if is_plain else repr(error)).encode(errors="replace"))
-        sys.exit(1)
+        os._exit(1)  # Threads may be waiting for more work.

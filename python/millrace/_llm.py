@@ -19,9 +19,10 @@ from millrace._outputs import (
     Extraction,
     RequestOutput,
     embedding_output,
+    extracted_text,
     request_output,
 )
-from millrace._question import Question, question_message
+from millrace._question import Labels, Question, filled, question_message
 from millrace._sampling import SamplingParams, call_message
 
 if TYPE_CHECKING:
@@ -56,6 +57,8 @@ def _each(inputs: Any, first_of_one: type | tuple[type, ...] = ()) -> Iterable[A
     """One input counts as a list of one. So does a sequence that starts with a `first_of_one`."""
     if hasattr(inputs, "columns") and hasattr(inputs, "shape"):
         raise TypeError('a data frame iterates over its columns: give one column, or its rows as dicts ("records")')
+    if hasattr(inputs, "to_pylist"):  # A column of Arrow's, whose items are not Python's values.
+        inputs = inputs.to_pylist()
     is_one = isinstance(inputs, str | Mapping)
     is_one |= isinstance(inputs, Sequence) and len(inputs) > 0 and isinstance(inputs[0], first_of_one)
     return [inputs] if is_one else inputs
@@ -166,9 +169,11 @@ class LLM:
 
     def iter_chat(
         self,
-        messages: Conversation | Iterable[Conversation],
+        messages: Conversation | Iterable[Conversation] | Row | Iterable[Row],
         sampling_params: Sampling = None,
         *,
+        prompt: str | None = None,
+        system: str | None = None,
         tools: Sequence[Mapping[str, Any]] | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
         add_generation_prompt: bool = True,
@@ -177,7 +182,12 @@ class LLM:
         on_error: OnError = "raise",
         use_tqdm: bool = False,
     ) -> Generator[RequestOutput, None, None]:
-        """Answers each conversation, which is a list of OpenAI's messages."""
+        """Answers each conversation, which is a list of OpenAI's messages.
+
+        With `prompt`, the inputs are as for `classify`, and each becomes the user's turn after `system`.
+        """
+        if system is not None and prompt is None:
+            raise ValueError("system needs prompt. A conversation has its own system message")
         shared = {
             "tools": tools,
             "chat_template_kwargs": chat_template_kwargs,
@@ -185,18 +195,24 @@ class LLM:
             "continue_final_message": continue_final_message,
             "model": adapter,
         }
-        inputs = _each(messages, Mapping)
-        work = (
-            (None, call_message(params, "chat/completions", shared | {"messages": conversation}))
-            for conversation, params in _paired(inputs, sampling_params)
-        )
+        opening = [] if system is None else [{"role": "system", "content": system}]
+
+        def message(given: Any, params: SamplingParams | None) -> Message:
+            if prompt is not None:
+                if not isinstance(text := filled(prompt, given), str):
+                    return text
+                given = [*opening, {"role": "user", "content": text}]
+            return call_message(params, "chat/completions", shared | {"messages": given})
+
+        inputs = _each(messages, Mapping if prompt is None else ())
+        work = ((None, message(given, params)) for given, params in _paired(inputs, sampling_params))
         return self._generate(work, inputs, on_error, use_tqdm)
 
     def iter_embed(
         self,
         prompts: Prompt | Iterable[Prompt],
         *,
-        pooling: Literal["last", "mean"] = "last",
+        pooling: Literal["last", "mean", "cls"] | None = None,
         adapter: str | None = None,
         on_error: OnError = "raise",
         use_tqdm: bool = False,
@@ -219,7 +235,7 @@ class LLM:
     def iter_classify(
         self,
         inputs: Row | Iterable[Row],
-        labels: Sequence[str],
+        labels: Labels,
         *,
         prompt: str = "{text}",
         system: str | None = None,
@@ -230,17 +246,19 @@ class LLM:
     ) -> Generator[Classification, None, None]:
         """The likeliest label for each input, as `millrace run --labels` finds it.
 
-        A dict fills the prompt's {placeholders}, and a string its only one. {labels} lists the labels. `truncate`
-        names the placeholder to shorten where an input is too long.
+        A dict fills the prompt's {placeholders}, and a string its only one. {labels} lists the labels, with their
+        descriptions if they are a dict. `truncate` names the placeholder to shorten where an input is too long.
         """
-        question = question_message(prompt=prompt, system=system, truncate=truncate, labels=labels)
-        with contextlib.closing(self._ask(question, adapter, inputs, on_error, use_tqdm)) as results:
+        question = question_message(prompt=prompt, system=system, truncate=truncate, labels=labels, adapter=adapter)
+        with contextlib.closing(self._ask(question, inputs, on_error, use_tqdm)) as results:
             for _, result in results:
                 if isinstance(result, InputError):
                     yield Classification(error=result)
                     continue
-                row = json.loads(result["json"])
-                yield Classification(label=row["output"], confidence=row["confidence"], truncated=result["truncated"])
+                answer = json.loads(result)
+                yield Classification(
+                    label=answer["text"], confidence=answer["confidence"], truncated="truncated" in answer
+                )
 
     def iter_extract(
         self,
@@ -261,16 +279,18 @@ class LLM:
         `classify`. The model sees only the prompt, so say there what the fields mean.
         """
         question = question_message(
-            prompt=prompt, system=system, truncate=truncate, max_tokens=max_tokens, schema=schema
+            prompt=prompt, system=system, truncate=truncate, max_tokens=max_tokens, schema=schema, adapter=adapter
         )
         parse = getattr(schema, "model_validate_json", json.loads)
-        with contextlib.closing(self._ask(question, adapter, inputs, on_error, use_tqdm)) as results:
+        with contextlib.closing(self._ask(question, inputs, on_error, use_tqdm)) as results:
             for index, result in results:
                 if isinstance(result, InputError):
                     yield Extraction(error=result)
                     continue
                 try:
-                    extraction = Extraction(value=parse(result["text"]), truncated=result["truncated"])
+                    extraction = Extraction(
+                        value=parse(extracted_text(result)), truncated="truncated" in json.loads(result)
+                    )
                 except ValueError as cause:  # The class's own validators can ask for more than its schema.
                     extraction = Extraction(error=InputError(str(cause), index))
                     if on_error == "raise":
@@ -315,11 +335,11 @@ class LLM:
                     yield request_output(request_id, prompt, result)
 
     def _ask(
-        self, message: Message, adapter: str | None, inputs: Any, on_error: OnError, use_tqdm: bool
+        self, message: Message, inputs: Any, on_error: OnError, use_tqdm: bool
     ) -> Generator[tuple[int, Any], None, None]:
         if isinstance(inputs, Mapping) and inputs and all(map(_may_be_column, inputs.values())):
             raise TypeError("this dict seems to hold columns: give a list of rows, even if there is only one")
         rows = _each(inputs)
-        with contextlib.closing(Question(self._engine, message | {"adapter": adapter})) as question:
+        with contextlib.closing(Question(self._engine, message)) as question:
             work = ((index, question.of_row(row, 0)) for index, row in enumerate(rows))
             yield from self._run(work, rows, on_error, use_tqdm)

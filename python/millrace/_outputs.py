@@ -2,6 +2,7 @@
 
 import array
 import base64
+import json
 import math
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -100,8 +101,18 @@ def request_output(request_id: str, prompt: str | None, result: dict[str, Any]) 
     )
 
 
+def extracted_text(answer: str) -> str:
+    """The JSON in an encoded answer, spelled as the model wrote it."""
+    start = answer.index('"json":') + len('"json":')
+    return answer[start : json.JSONDecoder().raw_decode(answer, start)[1]]
+
+
+def decoded_vector(text: str) -> list[float]:
+    return array.array("f", base64.b64decode(text)).tolist()
+
+
 def embedding_output(request_id: str, result: dict[str, Any]) -> EmbeddingRequestOutput:
-    vector = array.array("f", base64.b64decode(result["embedding"])).tolist()
+    vector = decoded_vector(result["embedding"])
     return EmbeddingRequestOutput(
         request_id=request_id, prompt_token_ids=result["prompt_token_ids"], outputs=EmbeddingOutput(embedding=vector)
     )

@@ -1,22 +1,25 @@
-"""Parquet to and from the JSON Lines that the binary works on, a part at a time. See src/table/parquet.h."""
+"""Parquet for the binary, a part at a time. parquet_rows.cpp and parquet_writer.cpp in src/table say what passes."""
 
 import array
 import bisect
 import io
+import itertools
 import json
-from collections import Counter, defaultdict
+import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
-from functools import partial
 from typing import Any, BinaryIO
 
 import pyarrow as pa
+import pyarrow.json
 import pyarrow.parquet as pq
 
-from millrace._arrow import answer_field, plain_values
+from millrace._arrow import ADDED_TYPES, JSON_TEXT, is_spelled_as_json, spelled, type_of_schema, typed_column
 from millrace._values import as_json
 
 BATCH_ROWS = 1024
+PIECE_BYTES = 8 << 10  # The binary reads a whole batch for each row, so it gets small ones.
 GROUP_BYTES = 32 << 20  # Of JSON Lines, for each row group that is written.
 DOUBLE_DIGITS = 17
 NUMERALS_AS_ZEROS = bytes.maketrans(b"123456789.", b"0" * 10)
@@ -56,14 +59,31 @@ def _open(source: BinaryIO) -> Any:
     return fine if all(ns.cast(us.schema, safe=False).equals(us) for ns, us in pairs) else wide
 
 
-def read(output: BinaryIO, source: BinaryIO) -> None:
+def _send_rows(output: BinaryIO, source: BinaryIO) -> None:
     table = _open(source)
-    names = table.schema_arrow.names
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    fields = table.schema_arrow
+    if repeated := [name for name, count in Counter(fields.names).items() if count > 1]:
         raise ValueError(f"two columns are named {repeated[0]!r}; rename one")
-    for batch in table.iter_batches(BATCH_ROWS):
-        rows = zip(*map(plain_values, batch.columns), strict=True)
-        output.write("".join(as_json(dict(zip(names, row, strict=True))) + "\n" for row in rows).encode())
+    columns = [
+        {"name": field.name, "type": str(field.type), "is_json": is_spelled_as_json(field.type)} for field in fields
+    ]
+    description = as_json(columns).encode()
+    output.write(len(description).to_bytes(8, sys.byteorder) + description)
+    schema = pa.schema([(name, pa.string()) for name in fields.names])
+    sink = pa.BufferedOutputStream(pa.PythonFile(_Pipe(output), "w"), 1 << 20)
+    with sink, pa.ipc.new_stream(sink, schema) as stream:
+        for batch in table.iter_batches(BATCH_ROWS):
+            texts = pa.table([spelled(column) for column in batch.columns], schema=schema)
+            texts.validate(full=True)
+            stream.write_table(texts, max(1, len(texts) * PIECE_BYTES // max(texts.nbytes, 1)))
+
+
+def read(output: BinaryIO, names: BinaryIO, *sources: BinaryIO) -> None:
+    for name, source in zip(names, sources, strict=True):
+        try:
+            _send_rows(output, source)
+        except (OSError, ValueError, NotImplementedError) as error:
+            raise ValueError(f"cannot read {json.loads(name)}: {error}") from error
 
 
 def _fraction(text: str) -> float | Decimal:
@@ -77,11 +97,11 @@ def _parsed(line: bytes) -> Any:
     return json.loads(line, parse_float=_fraction if has_long_number else None)
 
 
-def _row_groups(lines: BinaryIO) -> Iterator[list[dict[str, Any]]]:
+def _line_groups(lines: BinaryIO) -> Iterator[list[bytes]]:
     lines.seek(0)
-    lines.readline()  # The names.
+    lines.readline()  # The columns.
     while group := lines.readlines(GROUP_BYTES):
-        yield [_parsed(line) for line in group]
+        yield group
 
 
 def _kind_of(value: object) -> str:
@@ -90,40 +110,51 @@ def _kind_of(value: object) -> str:
     return type(value).__name__
 
 
-def _inferred_fields(lines: BinaryIO, names: Sequence[str]) -> list[Any]:
+def _inferred_type(kinds: set[str]) -> Any:
     """A column gets a type that holds all its values exactly, and is text otherwise."""
-    kinds = defaultdict(set)
-    for group in _row_groups(lines):
-        for row in group:
-            for name in names:
-                if row.get(name) is not None:
-                    kinds[name].add(_kind_of(row[name]))
     choices = [({"str"}, pa.string()), ({"bool"}, pa.bool_()), ({"small", "large"}, pa.int64())]
     choices.append(({"small", "float"}, pa.float64()))
-    return [pa.field(name, next((to for held, to in choices if kinds[name] <= held), pa.string())) for name in names]
+    return next((kind for held, kind in choices if kinds <= held), pa.string())
 
 
-def _exact_json(value: object) -> str:
-    """As as_json, but a long fraction stays a number."""
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{as_json(key)}:{_exact_json(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(_exact_json, value)) + "]"
-    return str(value) if isinstance(value, Decimal) else as_json(value)
+def _settle_types(lines: BinaryIO, columns: dict[str, Any]) -> tuple[dict[str, Any], bool]:
+    """Each column's type by its key, and whether Arrow's own reader of JSON can make them all."""
+    settled = {key: ADDED_TYPES[column["type"]] for key, column in columns.items() if column.get("type") in ADDED_TYPES}
+    objects = {
+        key: type_of_schema(column["schema"]) or JSON_TEXT for key, column in columns.items() if "schema" in column
+    }
+    kinds: dict[str, set[str]] = {key: set() for key, column in columns.items() if "type" not in column}
+    for group in _line_groups(lines) if objects or kinds else []:
+        rows = [_parsed(line) for line in group]
+        for key, found in kinds.items():
+            found.update(_kind_of(row[key]) for row in rows if row.get(key) is not None)
+        for key, kind in objects.items():
+            try:
+                typed_column((row[key] for row in rows), kind)
+            except OverflowError:
+                print(f"warning: {columns[key]['name']} is JSON text, as a number in it is too large.", file=sys.stderr)
+                objects[key] = JSON_TEXT
+    is_plain = not objects and all(
+        len(found) <= 1 and not found & {"huge", "Decimal", "list", "dict"} for found in kinds.values()
+    )
+    return settled | objects | {key: _inferred_type(found) for key, found in kinds.items()}, is_plain
 
 
-def _column(rows: list[dict[str, Any]], field: Any) -> Any:
-    values = [row.get(field.name) for row in rows]
-    if field.type == pa.string():
-        values = [value if value is None or isinstance(value, str) else _exact_json(value) for value in values]
-    return pa.array(values, field.type)
+def _built_columns(group: list[bytes], kinds: dict[str, Any], is_plain: bool) -> Any:
+    if not is_plain:
+        rows = [_parsed(line) for line in group]
+        return {key: typed_column((row.get(key) for row in rows), kind) for key, kind in kinds.items()}
+    text = b"".join(group)
+    reading = pa.json.ReadOptions(use_threads=False, block_size=len(text))
+    return pa.json.read_json(pa.BufferReader(text), reading, pa.json.ParseOptions(explicit_schema=pa.schema(kinds)))
 
 
 class _SourceRows:
-    """Picks ascending rows out of a Parquet file in one pass."""
+    """Picks ascending rows out of Parquet files in one pass."""
 
-    def __init__(self, table: Any) -> None:
-        self._batches = table.iter_batches(BATCH_ROWS)
+    def __init__(self, tables: Sequence[Any], names: list[str]) -> None:
+        batches = itertools.chain.from_iterable(table.iter_batches(BATCH_ROWS, columns=names) for table in tables)
+        self._batches = (pa.record_batch([batch[name] for name in names], names) for batch in batches)
         self._batch: Any = None
         self._start = self._end = 0
 
@@ -145,29 +176,33 @@ class _SourceRows:
         return pa.concat_batches([self._batch.slice(place, 1) for place in places])
 
 
-def write(output: BinaryIO, lines: BinaryIO, rows: BinaryIO, source: BinaryIO | None = None, *, embeds: bool) -> None:
-    names = json.loads(lines.readline())
-    input_names, own_names = names[: names.index("output")], names[names.index("output") :]
-    own = [answer_field(name, embeds) for name in own_names]
-    numbers = array.array("I", rows.read())
+def write(output: BinaryIO, lines: BinaryIO, rows: BinaryIO, *sources: BinaryIO) -> None:
+    columns = {str(key): column for key, column in enumerate(json.loads(lines.readline()))}
+    copied = {key: column["copy"] for key, column in columns.items() if "copy" in column}
+    kinds, is_plain = _settle_types(lines, {key: column for key, column in columns.items() if key not in copied})
+    tables = [_open(source) for source in sources] if copied else []
+    fields = {
+        key: tables[0].schema_arrow.field(name).with_nullable(True)
+        if len(tables) > 1
+        else tables[0].schema_arrow.field(name)
+        for key, name in copied.items()
+    }
+    fields |= {key: pa.field("", kind) for key, kind in kinds.items()}
     metadata = {}
-    if source is None:
-        copied, rebuilt = [], _inferred_fields(lines, input_names) + own
-    else:
-        table = _open(source)
-        originals = _SourceRows(table)
-        # A file without rows has given the binary no names.
-        input_names = input_names or [f"input_{n}" if n in own_names else n for n in table.schema_arrow.names]
-        copied = [field.with_name(name) for field, name in zip(table.schema_arrow, input_names, strict=True)]
-        rebuilt = own
-        if input_names == table.schema_arrow.names:  # pandas notes its index and its nullable types by name.
-            metadata = {key: value for key, value in (table.schema_arrow.metadata or {}).items() if key == b"pandas"}
-    schema = pa.schema(copied + rebuilt, metadata)
+    # pandas notes its index and its nullable types by name.
+    if len(tables) == 1 and [columns[key]["name"] for key in copied] == tables[0].schema_arrow.names:
+        metadata = {key: value for key, value in (tables[0].schema_arrow.metadata or {}).items() if key == b"pandas"}
+    schema = pa.schema([fields[key].with_name(column["name"]) for key, column in columns.items()], metadata)
+    numbers = array.array("I", rows.read())
+    originals = _SourceRows(tables, list(copied.values()))
     with _writer(output, schema) as writer:
         done = 0
-        for group in _row_groups(lines):
-            columns = originals.take(numbers[done : done + len(group)]).columns if copied else []
-            writer.write_table(pa.table(columns + [_column(group, field) for field in rebuilt], schema=schema))
+        for group in _line_groups(lines):
+            taken = originals.take(numbers[done : done + len(group)]) if copied else {}
+            built = _built_columns(group, kinds, is_plain)
+            writer.write_table(
+                pa.table([taken[copied[key]] if key in copied else built[key] for key in columns], schema=schema)
+            )
             done += len(group)
 
 
@@ -185,7 +220,6 @@ def join(output: BinaryIO, *parts: BinaryIO) -> None:
 ACTIONS: dict[str, Callable[..., None]] = {
     "check-parquet": lambda output: None,  # Importing this module is the check.
     "read-parquet": read,
-    "write-parquet": partial(write, embeds=False),
-    "write-embeddings": partial(write, embeds=True),
+    "write-parquet": write,
     "join-parquet": join,
 }

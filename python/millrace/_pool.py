@@ -1,10 +1,8 @@
 """What the Ray stage and the `ray` command share: the actors' engines, and the settings that keep them busy."""
 
-import asyncio
 import logging
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -24,49 +22,50 @@ logger = logging.getLogger("millrace")
 
 
 class Answerer:
-    """An actor's engine and its question. Ray replaces an actor that dies; this replaces an engine that does."""
+    """An actor's engine and its questions. Ray replaces an actor that dies; this replaces an engine that does."""
 
-    def __init__(self, flags: list[str], question: Message, **settings: Any) -> None:
-        self._flags, self._message, self._settings = flags, question, settings
+    def __init__(self, flags: list[str], now: int | None = None) -> None:
+        self._flags, self._now = flags, now
         self._lock = threading.Lock()
-        self._threads = ThreadPoolExecutor(BATCHES_AT_ONCE)
-        self._start()
-
-    def _start(self) -> None:
-        engine = Engine(self._flags)
-        try:
-            self._current = engine, Question(engine, self._message, **self._settings)
-        except BaseException:
-            engine.close()
-            raise
+        self._engine = Engine(flags, now)
+        self._questions: list[tuple[Engine, Message, Question]] = []
 
     def close(self) -> None:
-        self._current[0].close()
-        self._threads.shutdown(wait=False)
+        self._engine.close()
 
-    @property
-    def placeholders(self) -> list[str]:
-        return self._current[1].placeholders
+    def opened(self, message: Message, engine: Engine | None = None) -> Question:
+        engine = engine or self._engine
+        with self._lock:
+            for owner, known, question in self._questions:
+                if owner is engine and (known is message or known == message):
+                    return question
+            self._questions.append((engine, message, Question(engine, message)))
+            return self._questions[-1][2]
 
-    def answer(self, rows: list[tuple[int, list[str]]]) -> list[Message]:
-        """A reply for each row's number and values."""
-        attempts = 0
-        while True:
-            engine, question = self._current
+    def answer(self, rows: list[tuple[Message, int, list[str]]]) -> list[Message]:
+        """A reply for each row's question, number and values."""
+
+        def ask(engine: Engine) -> list[Message]:
+            questions = {
+                id(message): self.opened(message, engine) for message in {id(row[0]): row[0] for row in rows}.values()
+            }
+            work = ((None, questions[id(message)].of_values(values, number)) for message, number, values in rows)
+            return [reply for _, reply in engine.run(work)]
+
+        return self.with_engine(ask)
+
+    def with_engine(self, work: Callable[[Engine], Result]) -> Result:
+        for _ in range(ATTEMPTS - 1):
+            engine = self._engine
             try:
-                return [reply for _, reply in engine.run((n, question.of_values(values, n)) for n, values in rows)]
+                return work(engine)
             except EngineError as error:
-                attempts += 1
-                if attempts == ATTEMPTS:
-                    raise
                 with self._lock:
-                    if self._current[0] is engine:
+                    if self._engine is engine:
                         logger.warning("Starting the engine again: %s", error)
                         engine.close()
-                        self._start()
-
-    async def beside_others(self, work: Callable[[Any], Result], batch: Any) -> Result:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work, batch)
+                        self._engine = Engine(self._flags, self._now)
+        return work(self._engine)
 
 
 @dataclass

@@ -1,8 +1,8 @@
-"""How to generate. The names and the defaults are vLLM's."""
+"""How to generate. The names and the defaults are vLLM's, but for the token limit."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Literal
 
 
 @dataclass(kw_only=True)
@@ -31,7 +31,7 @@ class SamplingParams:
     repetition_penalty: float = 1.0
     logit_bias: Mapping[int, float] | None = None
     seed: int | None = None
-    max_tokens: int | None = 16  # None: what the context leaves.
+    max_tokens: int | Literal["auto"] | None = "auto"  # None: what the context leaves. "auto": that, up to 1,024.
     min_tokens: int = 0
     stop: str | Sequence[str] | None = None
     stop_token_ids: Sequence[int] | None = None
@@ -58,7 +58,9 @@ def call_message(params: SamplingParams | None, route: str, body: dict[str, Any]
         given = {field.name: value for field in fields(params) if (value := getattr(params, field.name)) is not None}
     else:
         raise TypeError(f"sampling_params must be millrace.SamplingParams, not {type(params).__name__}")
-    message = {"op": "call", "url": f"/v1/{route}", "body": given}
+    message: dict[str, Any] = {"op": "call", "url": f"/v1/{route}", "body": given}
+    if given.get("max_tokens") == "auto":
+        message["usual_limit"] = given.pop("max_tokens")
     if "prompt_logprobs" in given:
         message["prompt_logprobs"] = given.pop("prompt_logprobs")
     if "logprobs" in given and route == "chat/completions":

@@ -1,1 +1,1 @@
-__version__ = "0.1.0"  # As in CMakeLists.txt. The binary refuses a package of another release.
+__version__ = "0.2.0"  # As in CMakeLists.txt. The binary refuses a package of another release.

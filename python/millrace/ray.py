@@ -1,20 +1,23 @@
 """Table jobs as a step of a Ray Data pipeline. It needs the `ray` extra."""
 
+import asyncio
 import itertools
 import json
 import os
 import random
 import weakref
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
 import pyarrow as pa
 import ray
 
-from millrace._arrow import answer_field, plain_values
+from millrace._arrow import ADDED_TYPES, plain_values, with_columns
 from millrace._engine import Message, engine_flags
-from millrace._pool import BATCH_ROWS, Answerer, Pool
-from millrace._question import question_message
+from millrace._outputs import decoded_vector, extracted_text
+from millrace._pool import BATCH_ROWS, BATCHES_AT_ONCE, Answerer, Pool
+from millrace._question import Labels, question_message
 from millrace._values import as_text
 
 __all__ = ["Stage", "apply"]
@@ -33,7 +36,7 @@ class Stage:
         *,
         prompt: str,
         system: str | None = None,
-        labels: Sequence[str] | None = None,
+        labels: Labels | None = None,
         schema: Mapping[str, Any] | type | None = None,
         embed: bool = False,
         pooling: Literal["last", "mean"] | None = None,
@@ -51,7 +54,7 @@ class Stage:
         is_repeatable = engine_options.get("deterministic") or engine_options.get("seed") is not None
         if temperature and is_repeatable and row_number is None:
             raise ValueError("to sample repeatably, each row needs a number: name its column in row_number")
-        question = question_message(
+        self._question = question_message(
             prompt=prompt,
             system=system,
             labels=labels,
@@ -67,18 +70,21 @@ class Stage:
             truncate=truncate,
             adapter=adapter,
         )
-        names = ["output", "finish_reason", "error", *["confidence"] * bool(labels), *["truncated"] * bool(truncate)]
-        self._columns = pa.schema([answer_field(name, embed) for name in names])
+        kinds = {"output": "vector" if embed else "text", "finish_reason": "text", "error": "text"}
+        kinds |= ({"confidence": "number"} if labels else {}) | ({"truncated": "truth"} if truncate else {})
+        self._columns = pa.schema([(name, ADDED_TYPES[kind]) for name, kind in kinds.items()])
         self._row_number = row_number
         self._numbers = itertools.count(random.SystemRandom().getrandbits(32))  # Actors must not draw alike.
-        self._answerer = Answerer(engine_flags(model, engine_options), question)
+        self._answerer = Answerer(engine_flags(model, engine_options))
         weakref.finalize(self, self._answerer.close)
+        self._placeholders = self._answerer.opened(self._question).placeholders
+        self._threads = ThreadPoolExecutor(BATCHES_AT_ONCE)
 
     async def __call__(self, batch: Any) -> Any:
         """It is asynchronous so that Ray gives the engine the next batches before this one is done."""
         if not isinstance(batch, pa.Table):
             raise TypeError('millrace.ray.Stage needs batch_format="pyarrow", in which columns keep their types')
-        return await self._answerer.beside_others(self._answer, batch)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._answer, batch)
 
     def _answer(self, batch: Any) -> Any:
         def values_of(name: str) -> list[Any]:
@@ -86,33 +92,34 @@ class Stage:
                 raise ValueError(f"there is no column {name!r}. The columns are {batch.column_names}")
             return plain_values(batch[name])
 
-        columns = [values_of(name) for name in self._answerer.placeholders]
+        columns = [values_of(name) for name in self._placeholders]
         numbers = values_of(self._row_number) if self._row_number else itertools.islice(self._numbers, len(batch))
-        rows = [(number % 2**32, [as_text(column[i]) for column in columns]) for i, number in enumerate(numbers)]
+        rows = [
+            (self._question, number % 2**32, [as_text(column[i]) for column in columns])
+            for i, number in enumerate(numbers)
+        ]
         answers = pa.Table.from_pylist([_cells(reply) for reply in self._answerer.answer(rows)], self._columns)
-        batch = batch.rename_columns(_names_beside(batch.column_names, answers.column_names))
-        for field, column in zip(answers.schema, answers.columns, strict=True):
-            batch = batch.append_column(field, column)
-        return batch
+        return with_columns(batch, answers)
 
 
 def _cells(reply: Message) -> dict[str, Any]:
     if error := reply.get("error"):
         reason = "length" if error["code"] == "length" else None
         return {"finish_reason": reason, "error": error["message"], "truncated": False}
-    result = reply["result"]
-    cells = {"finish_reason": result["finish_reason"], "truncated": result["truncated"]}
-    return cells | ({"output": result["text"]} if "text" in result else dict(json.loads(result["json"])))
-
-
-def _names_beside(names: list[str], own: list[str]) -> list[str]:
-    """As in `run`, an input's `output` becomes `input_output`, so that stages can follow one another."""
-
-    def free_name(stem: str) -> str:
-        copies = itertools.chain([stem], (f"{stem}_{copy}" for copy in itertools.count(2)))
-        return next(name for name in copies if name not in names)
-
-    return [free_name(f"input_{name}") if name in own else name for name in names]
+    answer = json.loads(reply["result"])
+    output = (
+        extracted_text(reply["result"])
+        if "json" in answer
+        else decoded_vector(answer["vector"])
+        if "vector" in answer
+        else answer["text"]
+    )
+    return {
+        "output": output,
+        "finish_reason": answer.get("finish", "stop"),
+        "confidence": answer.get("confidence"),
+        "truncated": "truncated" in answer,
+    }
 
 
 def apply(

@@ -4,7 +4,7 @@ add_library(millrace::millrace ALIAS libmillrace)
 millrace_optimize(libmillrace OFF)
 target_include_directories(libmillrace PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(libmillrace INTERFACE cxx_std_17)
-target_link_libraries(libmillrace PRIVATE millrace_cli millrace_job)
+target_link_libraries(libmillrace PRIVATE millrace_ask)
 target_link_options(libmillrace PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(libmillrace PROPERTIES
   OUTPUT_NAME millrace

@@ -1,22 +1,18 @@
-// The public C++ API, on the request parser and the table questions that the commands use.
+// The public C++ API, on the request parser and the answerer that the commands use.
 #include <fmt/format.h>
 
 #include <atomic>
-#include <deque>
-#include <functional>
-#include <future>
 #include <mutex>
 #include <stdexcept>
 #include <utility>
 
+#include "ask/engine_answerer.h"
+#include "ask/pump.h"
 #include "base/json.h"
-#include "cli/engine_flags.h"
-#include "engine/engine.h"
-#include "job/job.h"
-#include "job/table/table_question.h"
 #include "millrace/millrace.h"
 #include "openai/request_parser.h"
 #include "openai/response.h"
+#include "settings/engine_flags.h"
 
 namespace millrace {
 namespace {
@@ -53,7 +49,10 @@ Json body_of(const GenerateOptions& options) {
   return body;
 }
 
-Completion completion_of(Event event) {
+Event event_of(const Answer& answer) { return std::get<CallResult>(answer.value).choices().front(); }
+
+Completion completion_of(const Answer& answer) {
+  Event event = event_of(answer);
   return {std::move(event.text), std::move(event.tokens), std::string(openai_finish_reason(event.finish))};
 }
 
@@ -61,56 +60,44 @@ Completion completion_of(Event event) {
 
 class LLM::State {
  public:
-  explicit State(const EngineOptions& options) : engine(options), parser_(engine, {}) {}
+  explicit State(const EngineOptions& options)
+      : answerer(make_engine_answerer(std::make_shared<Engine>(options), {})), parser_(*answerer->engine(), {}) {}
 
-  Request parse(Endpoint endpoint, const Json& body) {
-    Request request = std::move(parser_.parse(endpoint, body, next_number_++).requests.front());
+  Inquiry parse(Endpoint endpoint, const Json& body, uint64_t number) const {
+    Request request = std::move(parser_.parse(endpoint, body, number).requests.front());
     // OpenAI's completions would stop at 16.
-    if (auto* task = std::get_if<Generate>(&request.task); task && !body.contains("max_tokens")) {
+    if (auto* task = std::get_if<Generate>(&request.task); task && !body.contains("max_tokens"))
       task->max_tokens.reset();
-    }
-    return request;
+    return {std::move(request)};
   }
 
-  // Makes a request of each input, with a bounded number under way, and converts each one's only event.
+  // Makes an inquiry of each input and its number, and converts each one's answer.
   template <typename Input, typename Ask, typename Convert>
   auto run(const std::vector<Input>& inputs, const Ask& ask, const Convert& convert) {
     return with_standard_errors([&] {
-      std::vector<decltype(convert(Event()))> results;
-      std::deque<std::pair<RequestId, std::future<Event>>> running;
-      const size_t window = size_t{16} * engine.info().max_num_seqs;
-      size_t at = 0;
-      try {
-        while (results.size() < inputs.size()) {
-          at = results.size() + running.size();
-          if (at < inputs.size() && running.size() < window) {
-            running.push_back(submit(ask(inputs[at])));
-            continue;
-          }
-          at = results.size();
-          Event event = running.front().second.get();
-          running.pop_front();
-          if (event.error) throw Error(*event.error);
-          results.push_back(convert(std::move(event)));
+      std::vector<decltype(convert(Answer()))> results(inputs.size());
+      const uint64_t first_number = next_number_.fetch_add(inputs.size());
+      const auto blame = [](size_t at, const Error& error) {
+        return Error(fmt::format("input {}: {}", at, error.what()), error.kind());
+      };
+      Pump pump(*answerer);
+      pump.run(inputs.size(), [&](size_t at) {
+        try {
+          pump.ask(ask(inputs[at], first_number + at), [&, at](const Answer& answer) {
+            if (answer.error) throw blame(at, *answer.error);
+            results[at] = convert(answer);
+          });
+        } catch (const Error& error) {
+          throw blame(at, error);
         }
-      } catch (const Error& error) {
-        for (const auto& [id, future] : running) engine.cancel(id);
-        throw Error(fmt::format("input {}: {}", at, error.what()), error.kind());
-      }
+      });
       return results;
     });
   }
 
-  Engine engine;
+  const std::unique_ptr<Answerer> answerer;
 
  private:
-  std::pair<RequestId, std::future<Event>> submit(Request request) {
-    const auto promise = std::make_shared<std::promise<Event>>();
-    std::future<Event> future = promise->get_future();
-    const auto sink = [promise](Event event) { promise->set_value(std::move(event)); };
-    return {engine.submit(std::move(request), sink), std::move(future)};
-  }
-
   const RequestParser parser_;
   std::atomic<uint64_t> next_number_ = 0;
 };
@@ -123,21 +110,21 @@ LLM& LLM::operator=(LLM&&) noexcept = default;
 LLM::~LLM() = default;
 
 std::vector<Completion> LLM::generate(const std::vector<std::string>& prompts, const GenerateOptions& options) {
-  Json body = body_of(options);
-  const auto ask = [&](const std::string& prompt) {
+  const auto ask = [&](const std::string& prompt, uint64_t number) {
+    Json body = body_of(options);
     body["prompt"] = prompt;
-    return state_->parse(Endpoint::completions, body);
+    return state_->parse(Endpoint::completions, body, number);
   };
   return state_->run(prompts, ask, completion_of);
 }
 
 std::vector<Completion> LLM::chat(const std::vector<std::vector<Message>>& conversations,
                                   const GenerateOptions& options) {
-  Json body = body_of(options);
-  const auto ask = [&](const std::vector<Message>& conversation) {
+  const auto ask = [&](const std::vector<Message>& conversation, uint64_t number) {
+    Json body = body_of(options);
     Json& messages = body["messages"] = Json::array();
     for (const Message& turn : conversation) messages.push_back({{"role", turn.role}, {"content", turn.content}});
-    return state_->parse(Endpoint::chat, body);
+    return state_->parse(Endpoint::chat, body, number);
   };
   return state_->run(conversations, ask, completion_of);
 }
@@ -145,19 +132,24 @@ std::vector<Completion> LLM::chat(const std::vector<std::vector<Message>>& conve
 std::vector<Classification> LLM::classify(const std::vector<std::string>& prompts,
                                           const std::vector<std::string>& labels) {
   if (labels.size() < 2) throw std::invalid_argument("classify needs two labels or more");
-  const JobSpec spec{.engine = state_->engine.options(), .table = TableSpec{.prompt = "{text}", .labels = labels}};
-  const PromptTemplate prompt(spec.table->prompt, {});
-  const TableQuestion question =
-      with_standard_errors([&] { return TableQuestion(spec, prompt, {}, state_->engine, new_job_stamp(spec.engine)); });
+  const auto question =
+      std::make_shared<Question>(Question{.wanted = Wanted::label, .prompt = PromptTemplate("{text}")});
+  for (const std::string& label : labels) question->labels.push_back({label});
+  with_standard_errors([&] { state_->answerer->check(question); });
   return state_->run(
-      prompts, [&](const std::string& text) { return std::move(question.prepare({text}, 0).call.requests.front()); },
-      [&](const Event& event) { return Classification{labels.at(event.label), event.confidence}; });
+      prompts, [&](const std::string& text, uint64_t) { return Inquiry{RowInquiry{question, {text}}}; },
+      [](const Answer& answer) {
+        return Classification{answer_text(answer), static_cast<float>(answer.confidence.value())};
+      });
 }
 
-std::vector<std::vector<float>> LLM::embed(const std::vector<std::string>& texts) {
-  return state_->run(
-      texts, [&](const std::string& text) { return state_->parse(Endpoint::embeddings, Json{{"input", text}}); },
-      [](Event event) { return std::move(event.embedding); });
+std::vector<std::vector<float>> LLM::embed(const std::vector<std::string>& texts, const EmbedOptions& options) {
+  const auto ask = [&](const std::string& text, uint64_t number) {
+    Json body = {{"input", text}};
+    if (!options.pooling.empty()) body["pooling"] = options.pooling;
+    return state_->parse(Endpoint::embeddings, body, number);
+  };
+  return state_->run(texts, ask, [](const Answer& answer) { return event_of(answer).embedding; });
 }
 
 }  // namespace millrace

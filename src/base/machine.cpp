@@ -1,6 +1,7 @@
 #include "base/machine.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -88,6 +89,13 @@ HostMemory host_memory(const std::filesystem::path& root) {
     if (!anonymous) anonymous = read_number(folder / "memory.stat", "total_rss");
     total = std::min(total, *limit);
     available = std::min(available, std::max<int64_t>(*limit - anonymous.value_or(0), 0));
+  }
+  // As `ulimit -v` and `ulimit -d` set them.
+  for (const auto& [resource, label] : {std::pair(RLIMIT_AS, "VmSize:"), {RLIMIT_DATA, "VmData:"}}) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur > INT64_MAX) continue;
+    const int64_t used = read_number(root / "proc/self/status", label).value_or(0) * 1024;
+    available = std::min(available, std::max<int64_t>(static_cast<int64_t>(limit.rlim_cur) - used, 0));
   }
   return {static_cast<size_t>(total), static_cast<size_t>(available)};
 }

@@ -1,1 +1,1 @@
-millrace_library(bench DEPS millrace_catalogue millrace_engine)
+millrace_library(bench DEPS millrace_catalogue millrace_engine millrace_io)

@@ -1,1 +1,1 @@
-millrace_library(bridge DEPS millrace_job)
+millrace_library(bridge DEPS millrace_ask)

@@ -12,8 +12,9 @@
 #include "bench/target/engine_target.h"
 #include "bench/target/url_target.h"
 #include "cli/command.h"
-#include "cli/engine_flags.h"
-#include "cli/server_flags.h"
+#include "io/claim.h"
+#include "settings/engine_flags.h"
+#include "settings/server_flags.h"
 
 namespace millrace {
 namespace {
@@ -48,6 +49,7 @@ class BenchCommand : public Command {
     declare_server(flags);
     flags.group("Results");
     flags.add("--json FILE", sweep_.json, "Write every figure here, after each cell");
+    flags.add("--overwrite", overwrites_, "Replace the results that the --json file holds");
     flags.add("--resume", sweep_.resume, "Keep the cells that the --json file holds, and measure the rest");
     flags.add("--price-per-hour X", sweep_.price_per_hour, "What the machine costs, for the cost of a million tokens")
         .at_least(0);
@@ -63,7 +65,7 @@ class BenchCommand : public Command {
   }
 
   ExitCode run() override {
-    if (sweep_.resume && sweep_.json.empty()) fail_usage("--resume needs --json FILE");
+    check_json_path();
     if (sweep_.dataset == "random") sweep_.dataset.clear();
     if (is_built_in_workload(sweep_.dataset.string()) && workloads_.empty()) {
       workloads_ = {std::exchange(sweep_.dataset, {}).string()};
@@ -96,22 +98,35 @@ class BenchCommand : public Command {
              "Whole cells in place of the length lists: [SHARED+]IN/OUT[xPROMPTS][@CONCURRENCY]. "
              "classification, extraction and summarisation name built-in lengths")
         .comma_separated();
-    flags.add("--dataset FILE", sweep_.dataset,
-              "A batch, ShareGPT or Glaive file, or a built-in workload. Default: random");
+    flags
+        .add("--dataset FILE", sweep_.dataset,
+             "A batch, ShareGPT or Glaive file, or a built-in workload. Default: random")
+        .reads();
     flags.add_duration("--duration TIME", duration_, "Send for this long, as in 60s");
     flags.add_duration("--warmup TIME", warmup_, "Run each cell's load this long first. Default: a few short requests");
   }
 
   void declare_server(Flags& flags) {
     flags.group(kServerGroup);
-    flags.add("--url URL", server_.url, "Measure an OpenAI-compatible server, as in http://127.0.0.1:8000/v1");
-    flags.add("--api-key-env NAME", key_variable_, "The environment variable with its key. Default: OPENAI_API_KEY");
-    flags.add("--prompt-format FORMAT", server_.prompt_format, "How random prompts are sent")
+    add_server_flags(flags, server_, {.concurrency = false});
+    flags.add("--prompt-format FORMAT", prompt_format_, "How random prompts are sent")
         .one_of({"auto", "ids", "text", "chat"});
-    flags.add_duration("--timeout TIME", server_.timeout_seconds,
-                       "Fail a request after this much silence. Default: 10m");
     flags.group("Model");
-    flags.add("--model NAME", engines_.models, "With --url, the name to ask for. Default: the first that is listed");
+    flags.add("--model NAME", engines_.models, "With --url, the name to ask for. Default: the first that is listed")
+        .reads(files_of_model);
+  }
+
+  void check_json_path() const {
+    const std::filesystem::path& json = sweep_.json;
+    if (json.empty()) return flags_->refuse({"--resume", "--overwrite"}, "needs --json FILE");
+    if (sweep_.resume) flags_->refuse({"--overwrite"}, "cannot go with --resume");
+    require_apart(json, "--json", flags_->files_read());
+    require_own_kind(json, "--json", [&](std::string_view start) {
+      if (!is_result_file(start, "bench")) return false;
+      if (sweep_.resume || overwrites_) return true;
+      fail("{} holds measured results. Give --resume to add to them, --overwrite to replace them, or another name.",
+           json.string());
+    });
   }
 
   void refuse_flags_of(std::string_view group, std::string_view reason) const {
@@ -135,13 +150,14 @@ class BenchCommand : public Command {
 
   void aim_at_server() {
     for (const char* group : {"Model", "Engine"}) refuse_flags_of(group, "cannot change a server that --url names");
-    server_.api_key = read_api_key(*flags_, "--api-key-env", key_variable_);
     if (engines_.models.empty()) engines_.models = {first_served_model(server_)};
     // A server's prefix cache outlives this process, so a second run must not send the first one's prompts.
     if (!flags_->given("--seed")) sweep_.seed = std::random_device()();
     sweep_.url = server_.url;
-    if (server_.prompt_format != "auto") sweep_.prompt_format = server_.prompt_format;
-    sweep_.open = [this](const EngineOptions& options) { return make_url_target(server_, options.model); };
+    if (prompt_format_ != "auto") sweep_.prompt_format = prompt_format_;
+    sweep_.open = [this](const EngineOptions& options) {
+      return make_url_target(server_, options.model, prompt_format_);
+    };
   }
 
   void refuse_overridden(std::string_view name, int Load::* field) const {
@@ -196,8 +212,9 @@ class BenchCommand : public Command {
 
   const Flags* flags_ = nullptr;
   Sweep sweep_;
+  bool overwrites_ = false;
   ServerOptions server_;
-  std::string key_variable_ = "OPENAI_API_KEY";
+  std::string prompt_format_ = "auto";
   EngineSweep engines_;
   std::string scheduling_ = "batch";
   std::vector<int> input_lens_, output_lens_, shared_lens_, prompt_counts_, concurrencies_;

@@ -16,8 +16,8 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "cli/command.h"
-#include "cli/engine_flags.h"
 #include "engine/engine.h"
+#include "settings/engine_flags.h"
 #include "text/text_model.h"
 
 namespace millrace {

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string_view>
 
-#include "cli/flags.h"
+#include "settings/flags.h"
 
 namespace millrace {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/flags.h"
+#include "settings/flags.h"
 
 namespace millrace {
 

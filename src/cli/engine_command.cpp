@@ -14,8 +14,8 @@
 #include "bridge/messages.h"
 #include "bridge/session.h"
 #include "cli/command.h"
-#include "cli/engine_flags.h"
 #include "engine/engine.h"
+#include "settings/engine_flags.h"
 
 namespace millrace {
 namespace {
@@ -43,9 +43,11 @@ class EngineCommand final : public Command {
     exit_when_python_leaves();
     std::ios::sync_with_stdio(false);
     std::string line;
-    if (!std::getline(std::cin, line) || !start(parse_json(line.substr(line.find(' ')), "the flags")))
-      return ExitCode::failure;
-    Session session(*engine_, send_to_python);
+    if (!std::getline(std::cin, line)) return ExitCode::failure;
+    const Json first = parse_json(line.substr(line.find(' ')), "the flags");
+    if (!start(first)) return ExitCode::failure;
+    Session session(*engine_, first.at("now").is_null() ? std::nullopt : std::optional(first["now"].get<int64_t>()),
+                    send_to_python);
     while (std::getline(std::cin, line)) session.receive(line);
     std::_Exit(0);
   }

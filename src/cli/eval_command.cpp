@@ -10,13 +10,13 @@
 
 #include "base/log.h"
 #include "cli/command.h"
-#include "cli/engine_flags.h"
-#include "cli/job_flags.h"
-#include "cli/server_flags.h"
 #include "eval/evaluation.h"
 #include "eval/summary.h"
-#include "io/file.h"
+#include "io/claim.h"
+#include "job/settings/job_flags.h"
 #include "job/stop_request.h"
+#include "settings/engine_flags.h"
+#include "settings/server_flags.h"
 
 namespace millrace {
 namespace {
@@ -25,14 +25,12 @@ class EvalCommand final : public Command {
  public:
   void declare(Flags& flags) override {
     flags_ = &flags;
-    // Before the table's own checks, which speak of batch files.
     flags.add_check([this] { choose_tasks(); });
     flags.add("--tasks NAME", evaluation_.tasks, "Default: mmlu,gsm8k, or what --input and --text give")
         .one_of(eval::task_names())
         .comma_separated();
-    flags.add("--data DIR", options().data, "The data sets. Default: downloaded once");
-    flags.add("-i,--input FILE", options().job.input, "Your own labelled table, with --prompt and --gold");
-    add_job_flags(flags, options().job);
+    flags.add("--data DIR", options().data, "The data sets. Default: downloaded once").reads();
+    job_.declare(flags, "Your own labelled table, with --prompt and --gold");
     declare_protocols(flags);
     declare_servers(flags);
     flags.group("Results");
@@ -45,8 +43,8 @@ class EvalCommand final : public Command {
 
   ExitCode run() override {
     exit_on_stop_signals(static_cast<int>(ExitCode::stopped));
-    check_json_path();
     choose_models();
+    check_json_path();
     choose_judge();
     if (engines_.quantizations.size() > 1 && !has_task("perplexity")) {
       log_info("note: KL divergence and top-token agreement come with the perplexity task.");
@@ -78,7 +76,7 @@ class EvalCommand final : public Command {
         .between(1, 1000);
     flags.add("--code-temperature X", options().code_temperature, "Default: 0 for one attempt, 0.8 for more")
         .between(0, 2);
-    flags.add("--text FILE", options().text, "The text for perplexity. Default: WikiText-2");
+    flags.add("--text FILE", options().text, "The text for perplexity. Default: WikiText-2").reads();
     flags.add("--window N", options().window, "Tokens in a window of perplexity. Default: 2,048").between(2, 1 << 20);
     flags.add("--judge MODEL", evaluation_.judge.model,
               "mt_bench's judge: a model to load, or its name at --judge-url");
@@ -86,13 +84,10 @@ class EvalCommand final : public Command {
 
   void declare_servers(Flags& flags) {
     flags.group("Servers");
-    flags.add("--url URL", server_.url, "Evaluate an OpenAI-compatible server, as in http://127.0.0.1:8000/v1");
+    add_server_flags(flags, server_);
     flags.add("--model NAME", engines_.models, "With --url, the name to ask for. Default: the first that is listed");
-    flags.add("--api-key-env NAME", key_variable_, "The environment variable with its key. Default: OPENAI_API_KEY");
     flags.add("--judge-url URL", judge_server_.url, "The server that has the judge");
-    flags.add("--judge-api-key-env NAME", judge_key_variable_, "Likewise for its key. Default: OPENAI_API_KEY");
-    flags.add("--concurrency N", evaluation_.concurrency, "Calls in flight. Default: 16").between(1, 4096);
-    flags.add_duration("--timeout TIME", server_.timeout_seconds, "Give a call up after this long. Default: 10m");
+    flags.add("--judge-api-key-env NAME", judge_server_.key_variable, "As --api-key-env, for that server");
   }
 
   bool has_task(std::string_view name) const { return std::ranges::count(evaluation_.tasks, name) > 0; }
@@ -112,7 +107,8 @@ class EvalCommand final : public Command {
     for (const std::string& task : tasks) {
       if (std::ranges::count(tasks, task) > 1) fail_usage("--tasks has {} twice", task);
     }
-    flags_->refuse({"--shard", "--embed", "--no-escape-formulas"}, "is for `millrace run` alone");
+    flags_->refuse({"--shard", "--embed", "--no-escape-formulas", "--keep", "--chunk", "--adapter", "--job"},
+                   "is for `millrace run` alone");
     for (const std::string& name : flags_->given_in("Tables")) {
       if (!has_task("table") && name != "--max-tokens") fail_usage("{} is for your own table, and needs --input", name);
     }
@@ -122,7 +118,7 @@ class EvalCommand final : public Command {
     refuse_unless({"mmlu", "gsm8k"}, {"--shots"});
     refuse_unless({"mmlu", "gsm8k", "humaneval", "mt_bench", "table"}, {"--chat"});
     refuse_unless({"gsm8k", "humaneval", "mt_bench", "table"}, {"--max-tokens"});
-    if (flags_->given("--labels") && !flags_->given("--url")) {  // The table's answers are then scored, not written.
+    if (flags_->given("--labels")) {  // The table's answers are then scored, not written.
       refuse_unless({"gsm8k", "humaneval", "mt_bench"}, {"--max-tokens"});
     }
     if (!options().chat && !has_task("mt_bench") && !has_task("table")) {
@@ -136,33 +132,27 @@ class EvalCommand final : public Command {
   }
 
   void check_json_path() {
-    const std::filesystem::path& json = evaluation_.json;
-    if (json.empty()) return;
-    for (const std::filesystem::path& taken : {options().job.input, options().text}) {
-      if (!taken.empty() && is_same_file(json, taken)) fail("--json would overwrite {}", taken.string());
-    }
-    if (std::filesystem::is_directory(json)) fail("--json needs a file, and {} is a folder", json.string());
-    const std::filesystem::path folder = std::filesystem::absolute(json).parent_path();
-    if (!std::filesystem::is_directory(folder)) fail("the folder for --json, {}, does not exist", folder.string());
+    require_apart(evaluation_.json, "--json", options().job.files_read);
+    require_own_kind(evaluation_.json, "--json", [](std::string_view start) { return is_result_file(start, "eval"); });
   }
 
   bool loads_judge() const { return flags_->given("--judge") && !flags_->given("--judge-url"); }
 
   void choose_models() {
     if (flags_->given("--url")) {
-      flags_->refuse({"--truncate", "--ignore-eos", "--stop-on-repetition"}, "cannot go with --url");
       refuse_engine_flags();
-      server_.api_key = read_api_key(*flags_, "--api-key-env", key_variable_);
       if (engines_.models.empty()) engines_.models = {first_served_model(server_)};
       evaluation_.server = server_;
       options().is_remote = true;
     } else {
-      flags_->refuse({"--api-key-env"}, "needs --url");
       if (!flags_->given("--judge-url")) flags_->refuse({"--concurrency", "--timeout"}, "needs --url or --judge-url");
       if (engines_.models.empty()) fail_usage("MODEL or --url is required");
     }
     evaluation_.engines = engines_.combinations();
-    options().job.engine = engines_.common;
+    job_.spec.model = {engines_.common, evaluation_.server};
+    job_.spec.model.engine.adapters.clear();  // Each is a candidate of its own.
+    job_.complete(*flags_, /*runs=*/false);
+    options().job = job_.spec;
   }
 
   void refuse_engine_flags() const {
@@ -179,8 +169,9 @@ class EvalCommand final : public Command {
   void choose_judge() {
     EngineOptions& judge = evaluation_.judge;
     if (flags_->given("--judge-url")) {
-      judge_server_.api_key = read_api_key(*flags_, "--judge-api-key-env", judge_key_variable_);
+      api_key_for(judge_server_);  // Fails now, not after the answers.
       judge_server_.timeout_seconds = server_.timeout_seconds;
+      judge_server_.concurrency = server_.concurrency;
       if (judge.model.empty()) fail_usage("--judge-url needs --judge NAME, the model to ask for there");
       evaluation_.judge_server = judge_server_;
       return;
@@ -193,13 +184,12 @@ class EvalCommand final : public Command {
     judge.gpu_memory_utilization = engines_.common.gpu_memory_utilization;
   }
 
-  const Flags* flags_ = nullptr;
+  Flags* flags_ = nullptr;
+  JobFlags job_;
   eval::Evaluation evaluation_;
   EngineSweep engines_;
   ServerOptions server_;
   ServerOptions judge_server_;
-  std::string key_variable_ = "OPENAI_API_KEY";
-  std::string judge_key_variable_ = "OPENAI_API_KEY";
 };
 
 const RegisterCommand<EvalCommand> kEvalCommand({

@@ -16,6 +16,7 @@
 #include "base/version.h"
 #include "cli/command.h"
 #include "cli/completion.h"
+#include "io/file.h"
 
 namespace millrace {
 namespace {
@@ -138,6 +139,7 @@ void register_command(const CommandInfo& info, CommandFactory make) {
 }  // namespace millrace
 
 int main(int argc, char** argv) {
+  millrace::reserve_standard_descriptors();
   // A closed pipe or a file size limit should be a write error that a job can stop cleanly on, not a sudden death.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);

@@ -1,17 +1,16 @@
 // `millrace plan`: what fits, how long it takes, what it costs and what to pick.
-#include <fcntl.h>
-
 #include <cstdio>
 #include <string>
 #include <vector>
 
 #include "base/json.h"
 #include "cli/command.h"
-#include "cli/engine_flags.h"
-#include "cli/job_flags.h"
-#include "io/file.h"
+#include "io/claim.h"
+#include "io/staged_file.h"
+#include "job/settings/job_flags.h"
 #include "plan/answer/advice.h"
 #include "plan/planner.h"
+#include "settings/engine_flags.h"
 
 namespace millrace {
 namespace {
@@ -38,9 +37,8 @@ class PlanCommand final : public Command {
     flags.add("--output-len N", question_.output_len, "Tokens in an answer. Default: 128; with -i, each row's limit")
         .between(1, 1 << 24);
     flags.group(kRealJobGroup);
-    flags.add("-i,--input FILE", question_.job.input, "A batch file or a table, as for run");
-    flags.add("-o,--output FILE", question_.job.output, "The output to name in the command; it is not written");
-    add_job_flags(flags, question_.job);
+    job_.declare(flags, "A batch file or a table, as for run");
+    flags.add("-o,--output FILE", job_.spec.output, "The output to name in the command; it is not written");
     add_engine_sweep_flags(flags, engines_);
   }
 
@@ -50,9 +48,7 @@ class PlanCommand final : public Command {
     if (list_) return show(list_catalogue(catalogue));
     complete_question();
     const PlanAnswer answer = answer_question(question_, catalogue);
-    if (!json_path_.empty()) {
-      File(json_path_, O_WRONLY | O_CREAT | O_TRUNC).append(dump_json(answer_json(question_, answer), 2) + "\n");
-    }
+    if (!json_path_.empty()) write_whole_file(json_path_, dump_json(answer_json(question_, answer), 2) + "\n");
     return show(tabulate_options(question_, answer, all_) + "\n" + advise(question_, answer));
   }
 
@@ -65,8 +61,10 @@ class PlanCommand final : public Command {
             "--price-per-hour [CARD=]X", [this](const std::string& text) { read_named_amount(text, question_.prices); },
             "In place of the catalogue's dated prices")
         .comma_separated();
-    flags.add("--results FILE", question_.results, "Result files of bench and eval, which override predictions").many();
-    flags.add("--catalogue FILE", catalogues_, "More models and cards; may be repeated");
+    flags.add("--results FILE", question_.results, "Result files of bench and eval, which override predictions")
+        .many()
+        .reads();
+    flags.add("--catalogue FILE", catalogues_, "More models and cards; may be repeated").reads();
     flags.add("--list", list_, "Show the catalogue");
     flags.add("--all", all_, "Show every option");
     flags.add("--json FILE", json_path_, "Write every option there");
@@ -93,7 +91,7 @@ class PlanCommand final : public Command {
   }
 
   void check_usage() const {
-    if (question_.job.input.empty()) {
+    if (job_.spec.input.paths.empty()) {
       for (const char* group : {kRealJobGroup, "Tables"}) {
         for (const std::string& name : flags_->given_in(group)) fail_usage("{} needs -i FILE", name);
       }
@@ -107,20 +105,30 @@ class PlanCommand final : public Command {
     if (flags_->given("--max-cards") && flags_->given("--shard")) fail_usage("--max-cards cannot go with --shard");
     if (flags_->given("--lora-modules")) fail_usage("--lora-modules: plan cannot count the memory or time of adapters");
     if (list_ && !json_path_.empty()) fail_usage("--json cannot go with --list");
+  }
 
-    if (json_path_.empty()) return;
-    for (const auto& read : {question_.results, catalogues_, {question_.job.input, question_.job.output}}) {
-      for (const std::filesystem::path& path : read) {
-        if (!path.empty() && is_same_file(json_path_, path)) fail("--json would overwrite {}", path.string());
-      }
+  void take_model_of_job() {
+    if (!flags_->given("--job")) return;
+    const std::vector<ColumnSpec>& columns = question_.job.columns;
+    const ModelChoice& model = columns.front().model;
+    if (model.server || std::ranges::any_of(columns, [&](const ColumnSpec& column) { return column.model != model; })) {
+      fail_usage("plan needs a job whose columns all have one local model. `run --dry-run` takes any job");
     }
+    if (question_.models.empty() && !model.engine.model.empty()) question_.models = {model.engine.model};
   }
 
   void complete_question() {
     question_.models = engines_.models;
     question_.quantizations = engines_.quantizations;
     question_.cache_dtypes = engines_.cache_dtypes;
-    question_.job.engine = engines_.common;
+    job_.spec.model.engine = engines_.common;
+    job_.complete(*flags_, /*runs=*/false);
+    question_.job = job_.spec;
+    take_model_of_job();
+    std::vector<std::filesystem::path> taken = job_.spec.files_read;
+    taken.push_back(job_.spec.output);
+    require_apart(json_path_, "--json", taken);
+    require_own_kind(json_path_, "--json", [](std::string_view start) { return is_result_file(start, "plan"); });
     if (deadline_ > 0) question_.constraints.deadline_seconds = deadline_;
     for (const char* group : {kRealJobGroup, "Tables", "Model", "Engine"}) {
       for (const std::string& name : flags_->given_in(group)) {
@@ -138,7 +146,8 @@ class PlanCommand final : public Command {
 
   static constexpr const char* kRealJobGroup = "A real job";
 
-  const Flags* flags_ = nullptr;
+  Flags* flags_ = nullptr;
+  JobFlags job_;
   PlanQuestion question_;
   EngineSweep engines_;
   std::vector<std::filesystem::path> catalogues_;

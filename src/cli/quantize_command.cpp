@@ -4,9 +4,10 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "cli/command.h"
+#include "engine/runtime.h"
 #include "hub/hub.h"
+#include "io/text_file.h"
 #include "quantize/quantize_model.h"
-#include "table/text_file.h"
 
 namespace millrace {
 namespace {
@@ -34,6 +35,7 @@ class QuantizeCommand final : public Command {
   ExitCode run() override {
     options_.format = parse_quantization(format_).value();
     if (!calibration_.empty()) options_.calibration = read_small_text_file(calibration_);
+    fetch_model({.model = model_, .revision = hub_.revision}, /*runs_here=*/false);
     const uint64_t bytes = quantize_model(resolve_model(model_, hub_), options_);
     log_info("Wrote {} ({})", options_.output.string(), format_bytes(bytes));
     return ExitCode::success;

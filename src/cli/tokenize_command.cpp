@@ -7,10 +7,10 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "cli/command.h"
-#include "cli/engine_flags.h"
 #include "formats/checkpoint.h"
 #include "hub/hub.h"
 #include "openai/fields.h"
+#include "settings/engine_flags.h"
 #include "text/detokenizer.h"
 #include "text/text_model.h"
 

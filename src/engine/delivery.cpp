@@ -51,9 +51,9 @@ void Delivery::fail(const Error& error) {
   changed_.notify_all();
 }
 
-bool Delivery::has_failed() const {
+std::optional<Error> Delivery::failure() const {
   const std::lock_guard lock(mutex_);
-  return failure_.has_value();
+  return failure_;
 }
 
 void Delivery::close() {

@@ -74,7 +74,7 @@ class Delivery {
 
   // Ends every request with this error, those that are opened later too.
   void fail(const Error& error);
-  bool has_failed() const;
+  std::optional<Error> failure() const;
 
   // No sink is called once this has returned.
   void close();

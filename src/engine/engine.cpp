@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <future>
+#include <map>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -74,15 +75,14 @@ struct Engine::State {
     }
   }
 
-  // A job's rows share one list of labels, so the last tree is all that needs keeping.
+  // The rows of a job's column share one list of labels.
   std::shared_ptr<const LabelTree> label_tree(const Choose& task) {
     if (!task.labels) fail_request("labels", "there are no labels to choose from");
     const std::lock_guard lock(labels_mutex);
-    if (task.labels != last_labels.labels) {
-      last_tree = std::make_shared<const LabelTree>(*task.labels, runtime.info.vocab_size);
-      last_labels = task;
-    }
-    return last_tree;
+    if (const auto found = label_trees.find(task.labels); found != label_trees.end()) return found->second;
+    std::erase_if(label_trees, [](const auto& entry) { return entry.first.expired(); });
+    return label_trees.emplace(task.labels, std::make_shared<const LabelTree>(*task.labels, runtime.info.vocab_size))
+        .first->second;
   }
 
   // `tree` is that of a Choose request, and otherwise null.
@@ -114,8 +114,7 @@ struct Engine::State {
   std::atomic<RequestId> next_id = 1;
 
   std::mutex labels_mutex;
-  Choose last_labels;
-  std::shared_ptr<const LabelTree> last_tree;
+  std::map<std::weak_ptr<const void>, std::shared_ptr<const LabelTree>, std::owner_less<>> label_trees;
 
   uint64_t last_beat = 0;
   int looks_at_same_step = 0;
@@ -132,9 +131,9 @@ Engine::~Engine() {
   State& state = *state_;
   state.loop.stop();
   state.delivery.close();
-  const auto patience = state.delivery.has_failed() ? std::chrono::milliseconds(0) : options().device_timeout;
+  const auto patience = state.delivery.failure() ? std::chrono::milliseconds(0) : options().device_timeout;
   if (info().is_gpu &&
-      (state.loop_ended.wait_for(patience) == std::future_status::timeout || state.delivery.has_failed())) {
+      (state.loop_ended.wait_for(patience) == std::future_status::timeout || state.delivery.failure())) {
     state.step_thread.detach();
     keep_for_ever(std::move(state_));
   } else {
@@ -148,7 +147,7 @@ const EngineInfo& Engine::info() const { return state_->runtime.info; }
 
 EngineStats Engine::stats() const { return state_->loop.stats(); }
 
-bool Engine::has_failed() const { return state_->delivery.has_failed(); }
+std::optional<Error> Engine::failure() const { return state_->delivery.failure(); }
 
 std::shared_ptr<const TextModel> Engine::text() const { return state_->runtime.text; }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -70,7 +71,7 @@ class Engine {
   const EngineOptions& options() const;
   const EngineInfo& info() const;
   EngineStats stats() const;
-  bool has_failed() const;  // For good: every request now ends with an error.
+  std::optional<Error> failure() const;  // If it has failed for good: every request now ends with this error.
 
   // The tokenizer and chat template; null for dummy weights that come without them.
   std::shared_ptr<const TextModel> text() const;

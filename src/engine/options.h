@@ -14,6 +14,8 @@ namespace millrace {
 struct AdapterOption {
   std::string name;
   std::string path;
+
+  bool operator==(const AdapterOption&) const = default;
 };
 
 // Decides step sizes and admission.
@@ -51,6 +53,8 @@ struct EngineOptions {
   std::string chat_template_kwargs;   // A JSON object.
   bool parse_control_tokens = false;  // Control tokens spelled out in a user's text become control tokens.
   std::vector<std::string> served_model_names;
+
+  bool operator==(const EngineOptions&) const = default;
 };
 
 // Refuses what needs no model to be seen as wrong, before anything is downloaded.

@@ -15,6 +15,7 @@
 #include "engine/sizing.h"
 #include "formats/checkpoint.h"
 #include "hub/hub.h"
+#include "model/quantization_plan.h"
 #include "text/text_model.h"
 
 namespace millrace {
@@ -32,25 +33,26 @@ int parse_cuda_index(std::string_view device) {
 }
 
 // The GPU to use, or none for the CPU.
-std::optional<int> choose_gpu(const EngineOptions& options) {
+std::optional<int> choose_gpu(const EngineOptions& options, bool says_so = true) {
   if (options.device == "cpu") return {};
   const bool is_auto = options.device == "auto";
   const int index = is_auto ? 0 : parse_cuda_index(options.device);
   if (options.dtype == DType::f32) {
     if (!is_auto) fail_usage("--dtype float32 runs on the CPU only: leave it out, or give --device cpu");
-    log_info("Using the CPU, because --dtype float32 runs nowhere else");
+    if (says_so) log_info("Using the CPU, because --dtype float32 runs nowhere else");
     return {};
   }
   const CudaProbe probe = probe_cuda();
   if (probe.broken)
     fail("there is a GPU, but it cannot be used: {}. To do without it, give --device cpu", probe.reason);
   if (probe.devices == 0 && is_auto) {
-    log_info("Using the CPU: {}", probe.reason);
+    if (says_so) log_info("Using the CPU: {}", probe.reason);
     return {};
   }
   if (probe.devices == 0) fail("--device {} needs a GPU: {}", options.device, probe.reason);
   if (index >= probe.devices) fail("there is no {}: the last GPU is cuda:{}", options.device, probe.devices - 1);
-  if (is_auto)
+  check_cuda_device(index);
+  if (is_auto && says_so)
     log_info("Using cuda:0, {}", probe.devices == 1 ? "the only GPU" : "the first GPU; --device picks another");
   return index;
 }
@@ -111,10 +113,8 @@ void allocate_memory(Runtime& runtime, const EngineOptions& options) {
          format_bytes(backend.used_bytes()));
   }
   if (context < wanted && options.max_model_len > 0) {
-    fail(
-        "--max-model-len is {}, but the cache has room for {} tokens. Lower it, allow more memory, or use "
-        "--kv-cache-dtype fp8",
-        wanted, context);
+    fail("--max-model-len is {}, but the cache has room for {} tokens. Lower it, allow more memory, or use {}", wanted,
+         context, model.spec().traits.qkv_bias ? "--quantization" : "--kv-cache-dtype fp8");
   }
   if (context < wanted) {
     log_warning("the model's context of {} tokens does not fit in memory; a request may have {}", wanted, context);
@@ -146,20 +146,42 @@ void describe(Runtime& runtime) {
   info.cache_bytes = config.pages * model.page_bytes();
 }
 
+void check_context(const EngineOptions& options, const ModelSpec& spec) {
+  if (options.max_model_len <= spec.max_context) return;
+  fail_usage("--max-model-len is {}, but the model's context is {} tokens", options.max_model_len, spec.max_context);
+}
+
 }  // namespace
+
+std::filesystem::path fetch_model(const EngineOptions& options, bool runs_here) {
+  if (!options.dummy_weights && needs_download(options.model, options.revision)) {
+    if (runs_here && options.device != "all" && options.device.find(',') == std::string::npos)
+      choose_gpu(options, /*says_so=*/false);
+    if (options.model.find(':') == std::string::npos) {  // A GGUF file has no small files beside it.
+      const std::unique_ptr<Checkpoint> checkpoint =
+          open_checkpoint(resolve_model(options.model, {options.revision, false}), 1);
+      check_context(options, read_model_spec(*checkpoint));
+      plan_quantization(options.quantization, checkpoint->quantization(), false);
+    }
+  }
+  return resolve_model(options.model, {options.revision, !options.dummy_weights});
+}
 
 Runtime load_runtime(const EngineOptions& options, std::unique_ptr<Backend> backend) {
   check_options(options);
   const std::optional<int> gpu = backend ? std::nullopt : choose_gpu(options);
-  const std::filesystem::path path = resolve_model(options.model, {options.revision, !options.dummy_weights});
+  const std::filesystem::path path = fetch_model(options, /*runs_here=*/false);
   ModelOptions model_options;
   for (const AdapterOption& adapter : options.adapters) model_options.adapters.push_back(resolve_adapter(adapter.path));
 
   const auto start = std::chrono::steady_clock::now();
   const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(path, options.threads);
   const ModelSpec spec = read_model_spec(*checkpoint);
-  if (options.max_model_len > spec.max_context) {
-    fail_usage("--max-model-len is {}, but the model's context is {} tokens", options.max_model_len, spec.max_context);
+  check_context(options, spec);
+  if (options.fp8_cache && spec.traits.qkv_bias) {
+    log_warning(
+        "this family adds large biases to its keys, which an FP8 cache keeps poorly: check its answers with `millrace "
+        "eval`");
   }
   for (const std::string& key : spec.sampling.unapplied)
     log_warning("{} in generation_config.json is not applied", key);

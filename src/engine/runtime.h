@@ -1,6 +1,7 @@
 // Start-up: chooses a device, loads a model onto it, and gives the cache the memory that is left.
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <vector>
 
@@ -25,6 +26,10 @@ struct Runtime {
 
 // Without `backend`, it makes the one that the options ask for.
 Runtime load_runtime(const EngineOptions& options, std::unique_ptr<Backend> backend);
+
+// As resolve_model. Before it downloads weights, it refuses what the model's small files show cannot run, and, if the
+// model `runs_here`, a device that cannot be used.
+std::filesystem::path fetch_model(const EngineOptions& options, bool runs_here = true);
 
 // What such an engine would know of its model, from the config and the tokenizer alone. The context is the whole of
 // the one asked for, and what depends on a device is left unset.

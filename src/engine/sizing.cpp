@@ -43,6 +43,7 @@ uint64_t share_of(uint64_t bytes, double share) { return static_cast<uint64_t>(s
 
 DType choose_dtype(const EngineOptions& options, const ModelSpec& spec, bool is_gpu) {
   if (options.dtype) return *options.dtype;
+  if (spec.overflows_f16 && spec.checkpoint_dtype == DType::f16) return DType::bf16;
   // FP32 would keep quantised weights off the CPU's integer kernels, which are the reason to quantise.
   const bool needs_16_bits = is_gpu || !options.quantization.empty();
   return needs_16_bits && spec.checkpoint_dtype == DType::f32 ? DType::bf16 : spec.checkpoint_dtype;

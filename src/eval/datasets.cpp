@@ -12,11 +12,10 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/progress.h"
-#include "eval/archive.h"
 #include "hub/cache.h"
 #include "hub/settings.h"
 #include "hub/sha.h"
-#include "io/file.h"
+#include "io/archive.h"
 #include "net/http.h"
 
 namespace millrace::eval {
@@ -28,8 +27,21 @@ using DataFiles = std::map<std::string, std::string>;  // Contents by path under
 
 DataFiles take_whole(const std::string& name, std::string_view download) { return {{name, std::string(download)}}; }
 
+// `rename` gives the name under which to keep a member of the archive, or an empty one.
+DataFiles take_members(std::string_view download, const std::function<std::string(const std::string&)>& rename) {
+  File archive = File::scratch(std::filesystem::temp_directory_path());
+  archive.append(download);
+  DataFiles files;
+  read_archive(archive, kMostDownloadBytes, [&](const std::string& member) -> ByteSink {
+    const std::string name = rename(member);
+    if (name.empty()) return nullptr;
+    return [&contents = files[name]](std::string_view bytes) { contents += bytes; };
+  });
+  return files;
+}
+
 DataFiles take_from_zip(const std::string& name, std::string_view download) {
-  return {{name, read_zip_member(download, name)}};
+  return take_members(download, [&](const std::string& member) { return member == name ? name : ""; });
 }
 
 DataFiles take_first_lines(const std::string& name, std::string_view download) {
@@ -39,16 +51,12 @@ DataFiles take_first_lines(const std::string& name, std::string_view download) {
 }
 
 DataFiles take_mmlu_tables(const std::string& name, std::string_view download) {
-  DataFiles files;
-  for (const auto& [member, contents] : list_tar(download)) {
-    const std::filesystem::path path(member);
+  return take_members(download, [&](const std::filesystem::path& path) {
     const std::string split = path.parent_path().filename().string();
     const std::string file = path.filename().string();
-    if ((split == "dev" || split == "test") && file.ends_with(".csv") && !file.starts_with('.')) {
-      files.emplace(fmt::format("{}/{}/{}", name, split, file), contents);
-    }
-  }
-  return files;
+    const bool is_table = (split == "dev" || split == "test") && file.ends_with(".csv") && !file.starts_with('.');
+    return is_table ? fmt::format("{}/{}/{}", name, split, file) : "";
+  });
 }
 
 struct DataSource {

@@ -1,8 +1,9 @@
 // Queries as requests to an engine of this process.
 #include <algorithm>
+#include <map>
 #include <utility>
 
-#include "engine/engine.h"
+#include "ask/engine_answerer.h"
 #include "eval/responder.h"
 #include "text/text_model.h"
 
@@ -12,12 +13,20 @@ namespace {
 class EngineResponder final : public Responder {
  public:
   EngineResponder(const EngineOptions& options, int adapter)
-      : engine_(options), text_(engine_.text()), adapter_(adapter) {
+      : engine_(options),
+        answerer_(make_engine_answerer(engine_, {.calls = {.now = kTemplateTime}})),
+        text_(engine_.text()),
+        adapter_(adapter) {
     if (!text_) fail("{} has no tokenizer, so it cannot be evaluated", options.model);
     if (!engine_.info().can_generate) fail("{} has no output head, so it cannot be evaluated", options.model);
   }
 
-  void ask(Query query, EventSink sink) override {
+  Posed pose(Query query) const override {
+    if (auto* inquiry = std::get_if<Inquiry>(&query)) {
+      QuestionPtr& question = std::get<RowInquiry>(inquiry->what).question;
+      question = with_adapter(question);
+      return {std::move(*inquiry)};
+    }
     Request request;
     if (const auto* write = std::get_if<Write>(&query)) {
       request = request_for(*write);
@@ -27,13 +36,21 @@ class EngineResponder final : public Responder {
       request = std::get<Request>(std::move(query));
     }
     request.adapter = adapter_;
-    engine_.submit(std::move(request), std::move(sink));
+    return {{std::move(request)},
+            [](const Answer& answer) { return std::get<CallResult>(answer.value).choices().front(); }};
   }
 
-  int capacity() const override { return 2 * engine_.info().max_num_seqs; }
-  const Engine* engine() const override { return &engine_; }
+  Answerer& answerer() override { return *answerer_; }
 
  private:
+  QuestionPtr with_adapter(const QuestionPtr& question) const {
+    if (adapter_ < 0) return question;
+    std::shared_ptr<Question>& adapted = adapted_[question];
+    if (!adapted)
+      (adapted = std::make_shared<Question>(*question))->adapter = engine_.options().adapters[adapter_].name;
+    return adapted;
+  }
+
   std::vector<Token> start_of_reply(const std::string& text) const {
     return text_->tokenizer().encode_continuation(text_->reply_prefix() + text);
   }
@@ -49,11 +66,10 @@ class EngineResponder final : public Responder {
   Request request_for(const Write& write) const {
     Request request{.prompt = encode(write.prompt, write.prompt.text.empty())};
     const int room = engine_.info().max_model_len - static_cast<int>(request.prompt.size());
-    request.task =
-        Generate{.sampling = {.temperature = write.temperature, .top_p = write.top_p.value_or(1), .seed = write.seed},
-                 .max_tokens = std::clamp(room, 1, write.max_tokens),
-                 .stop = write.stop,
-                 .continues_text = !write.prompt.text.empty()};
+    request.task = Generate{.sampling = {.temperature = write.temperature, .top_p = write.top_p, .seed = write.seed},
+                            .max_tokens = std::clamp(room, 1, write.max_tokens),
+                            .stop = write.stop,
+                            .continues_text = !write.prompt.text.empty()};
     return request;
   }
 
@@ -76,8 +92,10 @@ class EngineResponder final : public Responder {
   }
 
   Engine engine_;
+  std::unique_ptr<Answerer> answerer_;
   std::shared_ptr<const TextModel> text_;
   int adapter_;
+  mutable std::map<QuestionPtr, std::shared_ptr<Question>> adapted_;
 };
 
 }  // namespace

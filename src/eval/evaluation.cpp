@@ -35,10 +35,12 @@ constexpr TaskMaker kTaskMakers[] = {
 // An engine or a server that is opened when it is first needed. One that cannot be opened is not tried again.
 class LazyResponder {
  public:
-  LazyResponder(const EngineOptions& options, int adapter, const std::optional<ServerOptions>& server, int concurrency)
-      : open_([&options, adapter, &server, concurrency] {
-          return server ? make_server_responder(*server, options.model, concurrency)
-                        : make_engine_responder(options, adapter);
+  LazyResponder(const EngineOptions& options, int adapter, const std::optional<ServerOptions>& server)
+      : open_([&options, adapter, &server] {
+          if (!server) return make_engine_responder(options, adapter);
+          ServerOptions named = *server;
+          named.model = options.model;
+          return make_server_responder(named, options.seed);
         }) {}
 
   Responder& get() {
@@ -76,9 +78,9 @@ Json settings_json(const Evaluation& evaluation) {
           {"judge_url", evaluation.judge_server ? Json(evaluation.judge_server->url) : Json()},
           {"limit", value_or_null(job.selection.limit)},
           {"sample", value_or_null(job.selection.sample)},
-          {"revision", job.engine.revision.empty() ? Json() : Json(job.engine.revision)},
-          {"seed", job.engine.seed},
-          {"deterministic", job.engine.deterministic}};
+          {"revision", job.model.engine.revision.empty() ? Json() : Json(job.model.engine.revision)},
+          {"seed", job.model.engine.seed},
+          {"deterministic", job.model.engine.deterministic}};
 }
 
 std::filesystem::path items_folder(const Evaluation& evaluation) {
@@ -123,7 +125,7 @@ class Evaluator {
 
   Json run() {
     for (const Candidate& candidate : candidates_) {
-      LazyResponder model(candidate.options, candidate.adapter, evaluation_.server, evaluation_.concurrency);
+      LazyResponder model(candidate.options, candidate.adapter, evaluation_.server);
       advance([&](Trial& trial) {
         if (trial.candidate != &candidate) return;
         answer(trial, model);
@@ -133,7 +135,7 @@ class Evaluator {
       });
     }
     // Last, so that the judge is loaded once and has the device to itself.
-    LazyResponder judge(evaluation_.judge, -1, evaluation_.judge_server, evaluation_.concurrency);
+    LazyResponder judge(evaluation_.judge, -1, evaluation_.judge_server);
     advance([&](Trial& trial) {
       grade(trial, judge_identity_, [&]() -> auto& { return judge.get(); });
       conclude(trial);
@@ -206,6 +208,7 @@ class Evaluator {
     const TaskInfo& info = trial.task->info();
     return {.title = fmt::format("{}{} on {}", doing, info.name, trial.candidate->label),
             .journal = journals_.emplace_back(path_for(trial, "journal")),
+            .most_open = common_perms(evaluation_.options.job.input.paths),
             .identity = trial.identity,
             .total = info.total,
             .items = info.items,
@@ -223,7 +226,7 @@ class Evaluator {
     for (const RowNumber item : task.info().items) trial.records.push_back(task.new_record(item));
     Stage stage = stage_for(trial, "");
     stage.open = [&]() -> Responder& {
-      if (const Engine* engine = model.get().engine()) task.bind(*engine);
+      task.bind(model.get().answerer());
       return model.get();
     };
     stage.ask = std::bind_front(&Task::ask, &task);
@@ -246,7 +249,7 @@ class Evaluator {
     std::vector<Json> records = std::move(trial.records);
     Tally tally = trial.task->tally(records);
     Json& result = trial.result;
-    StagedFile file(path_for(trial, "jsonl"));
+    StagedFile file(path_for(trial, "jsonl"), common_perms(evaluation_.options.job.input.paths));
     size_t failed = 0;
     for (Json& record : records) {
       if (record.contains("error") && failed++ == 0) result["first_failure"] = record["error"];

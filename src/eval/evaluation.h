@@ -17,7 +17,6 @@ struct Evaluation {
   std::optional<ServerOptions> server;
   EngineOptions judge;  // Likewise.
   std::optional<ServerOptions> judge_server;
-  int concurrency = 16;  // Of either server.
 
   std::vector<std::string> tasks;
   TaskOptions options;

@@ -1,7 +1,8 @@
-// What an evaluation asks, and whatever answers: an engine, a server or the sandbox.
+// What an evaluation asks, and how that is put to an answerer: an engine, a server or the sandbox.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,14 +10,10 @@
 #include <variant>
 #include <vector>
 
+#include "ask/answerer.h"
 #include "base/json.h"
-#include "bench/target/url_target.h"
 #include "engine/options.h"
-#include "engine/request.h"
-
-namespace millrace {
-class Engine;
-}
+#include "net/server_options.h"
 
 namespace millrace::eval {
 
@@ -34,9 +31,8 @@ struct Write {
   int max_tokens = 0;  // Or what the context leaves.
   std::vector<std::string> stop;
   float temperature = 0;
-  std::optional<float> top_p = 1;  // Unset: a server's own.
+  float top_p = 1;
   uint64_t seed = 0;
-  std::string schema;  // JSON text. For a server alone.
 };
 
 // Answered in Event::label: the likeliest word, or -1 where a server shows the probability of none. After a raw prompt
@@ -58,27 +54,30 @@ struct RunProgram {
 
 inline constexpr std::string_view kProgramPassed = "passed";
 
-using Query = std::variant<Write, Pick, ScoreText, RunProgram, Request>;
+// An Inquiry is a job's, about a row. Reply::answer has what came of it, an error that concerns it alone included.
+using Query = std::variant<Write, Pick, ScoreText, RunProgram, Request, Inquiry>;
 
-// The code of an Error that may be gone when the query is asked again.
-inline constexpr const char* kTransientError = "transient";
+struct Reply : Event {
+  Answer answer;
+};
 
 class Responder {
  public:
+  struct Posed {
+    Inquiry inquiry;
+    std::function<Event(const Answer&)> read;  // It may throw. Null for a query that was an inquiry already.
+  };
+
   virtual ~Responder() = default;
 
-  // `sink` gets one event, on any thread, unless this throws. An Error of the kind invalid_request, thrown or in the
-  // event, concerns this query alone.
-  virtual void ask(Query query, EventSink sink) = 0;
-
-  virtual int capacity() const = 0;  // How many queries to keep in flight.
-  virtual const Engine* engine() const { return nullptr; }
+  virtual Posed pose(Query query) const = 0;
+  virtual Answerer& answerer() = 0;
 };
 
 // `adapter` is as in Request.
 std::unique_ptr<Responder> make_engine_responder(const EngineOptions& options, int adapter = -1);
 
-std::unique_ptr<Responder> make_server_responder(const ServerOptions& server, std::string model, int concurrency);
+std::unique_ptr<Responder> make_server_responder(const ServerOptions& server, uint64_t seed);
 
 // Runs Python programs under bubblewrap. Throws, with the remedy, unless a trial program passes.
 std::unique_ptr<Responder> make_sandbox();

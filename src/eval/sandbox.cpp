@@ -11,21 +11,23 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstddef>
 #include <cstring>
 #include <future>
 #include <list>
+#include <mutex>
 #include <random>
 #include <utility>
 
 #include "base/machine.h"
+#include "base/names.h"
 #include "base/stopwatch.h"
 #include "base/utf8.h"
 #include "eval/responder.h"
 #include "io/file.h"
-#include "table/column_names.h"
 
 namespace millrace::eval {
 namespace {
@@ -184,7 +186,8 @@ class SandboxedProcess {
   int output_ = -1;
 };
 
-class Sandbox final : public Responder {
+// As an answerer it takes a row whose one value is a program.
+class Sandbox final : public Responder, public Answerer {
  public:
   // Throws if the fault is the sandbox's and not the program's.
   std::string run(const std::string& source) const {
@@ -199,25 +202,37 @@ class Sandbox final : public Responder {
     return ending.is_out_of_time ? "timed out" : "failed: it exited before the end of its tests";
   }
 
-  void ask(Query query, EventSink sink) override {
-    running_.remove_if([](auto& run) { return run.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
-    auto work = [this, program = std::get<RunProgram>(std::move(query)), sink = std::move(sink)] {
-      Event event{.finish = FinishReason::stop};
-      try {
-        event.text = run(program.source);
-      } catch (const std::exception& error) {
-        event.error = Error(error.what());
-      }
-      sink(std::move(event));
-    };
-    running_.push_back(std::async(std::launch::async, std::move(work)));
+  Posed pose(Query query) const override {
+    return {{RowInquiry{.values = {std::get<RunProgram>(std::move(query)).source}}},
+            [](const Answer& answer) { return Event{.text = answer_text(answer), .finish = FinishReason::stop}; }};
   }
 
-  int capacity() const override { return capacity_; }
+  Answerer& answerer() override { return *this; }
+  bool has_room() const override { return busy_ < capacity_; }
+
+  Cancel ask(Inquiry inquiry, Sink sink) override {
+    const std::scoped_lock lock(mutex_);
+    running_.remove_if([](auto& run) { return run.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
+    ++busy_;
+    auto work = [this, source = std::get<RowInquiry>(inquiry.what).values.front(), sink = std::move(sink)] {
+      Answer answer;
+      try {
+        answer.value = run(source);
+      } catch (const std::exception& error) {
+        answer.error = Error(error.what());
+      }
+      --busy_;
+      sink([answer] { return answer; });
+    };
+    running_.push_back(std::async(std::launch::async, std::move(work)));
+    return nullptr;
+  }
 
  private:
   std::vector<std::string> command_ = sandbox_command();
   int capacity_ = std::clamp<int>(host_memory().available_bytes / (2 * kProgramMemoryBytes), 1, usable_cores());
+  std::atomic<int> busy_ = 0;
+  std::mutex mutex_;
   std::list<std::future<void>> running_;
 };
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "table/column_names.h"
+#include "base/names.h"
 
 namespace millrace::eval {
 namespace {

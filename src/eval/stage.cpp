@@ -1,46 +1,18 @@
 #include "eval/stage.h"
 
-#include <chrono>
-#include <condition_variable>
-#include <deque>
-#include <map>
+#include <fmt/format.h>
+
 #include <mutex>
 #include <utility>
 
+#include "ask/pump.h"
 #include "base/log.h"
 #include "base/progress.h"
 #include "engine/engine.h"
-#include "io/digest.h"
-#include "job/journal.h"
+#include "job/store/answer_store.h"
 
 namespace millrace::eval {
 namespace {
-
-using StageClock = std::chrono::steady_clock;
-
-constexpr int kMostRetries = 6;
-constexpr std::chrono::milliseconds kFirstRetryPause{500};  // It doubles each time.
-
-// Shared with the sinks, which may be called after a stage has thrown.
-class Inbox {
- public:
-  void post(size_t index, Event event) {
-    const std::scoped_lock lock(mutex_);
-    events_.emplace_back(index, std::move(event));
-    arrived_.notify_one();
-  }
-
-  std::vector<std::pair<size_t, Event>> take() {
-    std::unique_lock lock(mutex_);
-    arrived_.wait_for(lock, std::chrono::milliseconds(100), [this] { return !events_.empty(); });
-    return std::exchange(events_, {});
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable arrived_;
-  std::vector<std::pair<size_t, Event>> events_;
-};
 
 Json describe_engine(const Engine* engine) {
   if (engine == nullptr) return Json::object();
@@ -51,20 +23,29 @@ Json describe_engine(const Engine* engine) {
           {"kv_cache_dtype", dtype_name(info.cache_dtype)}};
 }
 
-// Items are named by their index in Stage::items.
+Journal& usable(Journal& journal, bool overwrite) {
+  if (journal.format() == kJournalFormat) return journal;
+  if (!overwrite) fail("{} is not a journal of this release. --overwrite starts afresh.", journal.path().string());
+  journal.set_aside();
+  return journal;
+}
+
+// Items are named by their index in Stage::items. Each one's whole record is an answer in the store.
 class StageRun {
  public:
-  explicit StageRun(Stage stage) : stage_(std::move(stage)), journal_(stage_.journal, Journal::Access::write) {
-    if (!journal_.defect().empty() && !stage_.overwrite) {
-      fail("{} {}. --overwrite starts afresh.", stage_.journal.string(), journal_.defect());
-    }
-    if (journal_.job() && !stage_.overwrite) {
-      Json kept = parse_json(journal_.job()->identity, stage_.journal.string());
+  explicit StageRun(Stage stage)
+      : stage_(std::move(stage)),
+        journal_(stage_.journal, Journal::Access::write, stage_.most_open),
+        store_(usable(journal_, stage_.overwrite)) {
+    const JournalHistory& history = store_.history();
+    if (history.job && !stage_.overwrite) {
+      Json kept = parse_json(history.job->identity, stage_.journal.string());
       resumes_ = kept["settings"] == stage_.identity;
       if (resumes_) engine_ = kept["engine"];
     }
     for (size_t index = 0; index < stage_.items.size(); ++index) {
-      origins_.push_back(checksum_of(dump_json(stage_.records[index])));
+      // A grade holds only for the answer that it was given to, so the key has the record from which it started.
+      keys_.push_back({digest_of(fmt::format("{} {}", stage_.items[index], dump_json(stage_.records[index])))});
       if (!stage_.records[index].contains("error") && !recall(index)) waiting_.push_back(index);
     }
   }
@@ -78,26 +59,26 @@ class StageRun {
     }
     if (!waiting_.empty()) {
       Responder& responder = stage_.open();
-      begin_journal(describe_engine(responder.engine()));
-      Progress progress(stage_.title, std::ssize(stage_.items), "items", kept);
-      while (!waiting_.empty() || open_items_ > 0) {
-        send_due(responder);
-        for (auto& [index, event] : inbox_->take()) receive(index, event);
-        progress.set_done(std::ssize(stage_.items) - std::ssize(waiting_) - open_items_);
-      }
-      journal_.sync();
+      begin_journal(describe_engine(responder.answerer().engine()));
+      progress_.emplace(stage_.title, std::ssize(stage_.items), "items", kept);
+      Pump pump(responder.answerer());
+      pump.run(waiting_.size(), [&](size_t place) {
+        const std::scoped_lock lock(mutex_);
+        settle(waiting_[place], [&] { return ask(waiting_[place], responder, pump); });
+      });
+      store_.sync();
     }
     return {std::move(stage_.records), std::move(engine_)};
   }
 
  private:
-  // A grade holds only for the answer that it was given to, so a record is kept with a checksum of where it started.
   bool recall(size_t index) {
-    const Outcome outcome = resumes_ ? journal_.outcome(stage_.items[index]) : Outcome::pending;
-    if (outcome == Outcome::pending || (outcome == Outcome::failed && stage_.retry_failed)) return false;
-    Json entry = parse_json(journal_.read(stage_.items[index]).json, stage_.journal.string());
-    if (entry["origin"] != origins_[index]) return false;
-    stage_.records[index] = std::move(entry["record"]);
+    const Lookup lookup{.floor = store_.history().floor, .errors_floor = stage_.retry_failed ? UINT64_MAX : 0};
+    const std::optional<StoredAnswer> stored = resumes_ ? store_.find(keys_[index], lookup) : std::nullopt;
+    if (!stored) return false;
+    const Answer& answer = stored->answer;
+    stage_.records[index] =
+        parse_json(answer.error ? answer.error->param() : answer_text(answer), stage_.journal.string());
     return true;
   }
 
@@ -107,60 +88,50 @@ class StageRun {
                   dump_json(engine));
     }
     engine_ = std::move(engine);
-    const JobRecord job{dump_json({{"settings", stage_.identity}, {"engine", engine_}}), stage_.total};
-    resumes_ ? journal_.resume(job) : journal_.restart(job);
+    if (!resumes_) store_.note(kFreshRecord);
+    store_.note(job_record({dump_json({{"settings", stage_.identity}, {"engine", engine_}}), stage_.total}));
   }
 
-  void send_due(Responder& responder) {
-    for (; !waiting_.empty() && open_items_ < responder.capacity(); waiting_.pop_front()) {
-      due_.emplace(StageClock::now(), waiting_.front());
-      ++open_items_;
-    }
-    while (!due_.empty() && due_.begin()->first <= StageClock::now()) {
-      const size_t index = due_.extract(due_.begin()).mapped();
-      try {
-        responder.ask(stage_.ask(stage_.items[index], stage_.records[index]),
-                      [inbox = inbox_, index](Event event) { inbox->post(index, std::move(event)); });
-      } catch (const Error& error) {
-        inbox_->post(index, {.error = error});
-      }
-    }
+  // Returns false: the record is not yet whole.
+  bool ask(size_t index, Responder& responder, Pump& pump) {
+    Responder::Posed posed = responder.pose(stage_.ask(stage_.items[index], stage_.records[index]));
+    pump.ask(std::move(posed.inquiry), [this, index, &responder, &pump, read = std::move(posed.read)](Answer answer) {
+      throw_if_fatal(answer);
+      const std::scoped_lock lock(mutex_);
+      settle(index, [&] {
+        if (read && answer.error) throw Error(*answer.error);
+        const Reply reply = read ? Reply{read(answer)} : Reply{{}, std::move(answer)};
+        return stage_.hear(stage_.items[index], reply, stage_.records[index]) || ask(index, responder, pump);
+      });
+    });
+    return false;
   }
 
-  void receive(size_t index, const Event& event) {
+  // Stores the record if `step` makes it whole, or fails it.
+  void settle(size_t index, const std::function<bool()>& step) {
     Json& record = stage_.records[index];
     try {
-      if (event.error) throw Error(*event.error);
-      if (!stage_.hear(stage_.items[index], event, record)) {
-        due_.emplace(StageClock::now(), index);
-        return;
-      }
+      if (!step()) return;
     } catch (const Error& error) {
-      if (error.code() == kTransientError && retries_[index] < kMostRetries) {
-        if (retries_.size() == 1 && retries_[index] == 0) log_warning("{}. Such calls are tried again.", error.what());
-        due_.emplace(StageClock::now() + kFirstRetryPause * (1 << retries_[index]++), index);
-        return;
-      }
       if (error.kind() != ErrorKind::invalid_request) throw;
       record["error"] = error.what();
     }
-    const Outcome outcome = record.contains("error") ? Outcome::failed : Outcome::stop;
-    const std::string entry = dump_json({{"origin", origins_[index]}, {"record", record}});
-    journal_.add_row(stage_.items[index], {.outcome = outcome, .json = entry}, {});
-    --open_items_;
+    const std::string text = dump_json(record);
+    store_.add(keys_[index], record.contains("error")
+                                 ? Answer{.error = Error("the item failed", ErrorKind::invalid_request, text)}
+                                 : Answer{.value = JsonText{text}});
+    progress_->advance();
   }
 
   Stage stage_;
   Journal journal_;
+  AnswerStore store_;
   bool resumes_ = false;
   Json engine_ = Json::object();
-  std::vector<uint64_t> origins_;
-
-  std::deque<size_t> waiting_;                         // Not begun.
-  int open_items_ = 0;                                 // Begun and not finished: in flight, or due.
-  std::multimap<StageClock::time_point, size_t> due_;  // When to send an item's next query.
-  std::map<size_t, int> retries_;
-  std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
+  std::vector<AnswerKey> keys_;
+  std::vector<size_t> waiting_;
+  std::optional<Progress> progress_;
+  std::mutex mutex_;  // A task hears and asks on one thread at a time.
 };
 
 }  // namespace

@@ -15,6 +15,7 @@ namespace millrace::eval {
 struct Stage {
   std::string title;  // For the progress bar.
   std::filesystem::path journal;
+  std::filesystem::perms most_open = std::filesystem::perms::all;
   Json identity;  // All that shapes the records. A journal of another identity is not used.
   RowNumber total = 0;
   std::span<const RowNumber> items;
@@ -24,7 +25,7 @@ struct Stage {
 
   std::function<Responder&()> open;  // Called only if there is work.
   std::function<Query(RowNumber, Json& record)> ask;
-  std::function<bool(RowNumber, const Event&, Json& record)> hear;
+  std::function<bool(RowNumber, const Reply&, Json& record)> hear;
 };
 
 struct StageResult {

@@ -73,7 +73,7 @@ class Task {
 
   // Comes before all else for each candidate, and may change `info`.
   virtual void turn_to(std::span<const Candidate> /*all*/, const Candidate& /*candidate*/) {}
-  virtual void bind(const Engine& /*engine*/) {}  // Before `ask`, where there is an engine.
+  virtual void bind(Answerer& /*answerer*/) {}  // Before `ask`.
 
   const TaskInfo& info() const { return info_; }
 
@@ -82,11 +82,11 @@ class Task {
   // An item's next query, and its answer; `hear` returns whether the record is whole. Either may throw Error
   // (invalid_request), which becomes the record's `error`.
   virtual Query ask(RowNumber item, Json& record) const = 0;
-  virtual bool hear(RowNumber item, const Event& answer, Json& record) const = 0;
+  virtual bool hear(RowNumber item, const Reply& answer, Json& record) const = 0;
 
   // Likewise for the grader, if there is one.
   virtual Query ask_grader(RowNumber /*item*/, Json& /*record*/) const { return {}; }
-  virtual bool hear_grader(RowNumber /*item*/, const Event& /*answer*/, Json& /*record*/) const { return true; }
+  virtual bool hear_grader(RowNumber /*item*/, const Reply& /*answer*/, Json& /*record*/) const { return true; }
 
   // `records` has one for each of info().items.
   virtual Tally tally(std::span<const Json> records) = 0;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/json.h"
+#include "formats/consolidated.h"
 #include "formats/folder.h"
 #include "formats/matrix_readers.h"
 #include "formats/safetensors.h"
@@ -71,19 +72,28 @@ class FolderCheckpoint final : public Checkpoint {
     }
 
     const StoredTensor& tensor = tensors().at(name);
+    if (is_interleaved(tensor) && !tensor.float_type())
+      tensor.reject("is quantised in Mistral's own format, which is not read");
     if (tensor.type == "F8_E4M3" && (compressed || method == QuantMethod::fp8)) return read_fp8(stored);
     if (tensor.type == "I8" && compressed) return read_compressed_int(stored);
     const std::optional<DType> dtype = tensor.float_type();
     if (!dtype)
       tensor.reject("has the type {}, which is not supported or is not what the config declares", tensor.type);
     tensor.expect_shape({rows, cols});
+    if (is_interleaved(tensor)) return without_interleaving(tensor, *dtype, head_dim());
     return dense_weight(rows, cols, *dtype, tensor.aligned(dtype_size(*dtype)));
   }
 
   std::vector<float> vector(const std::string& name, int size) const override {
     const StoredTensor& tensor = tensors().at(name);
-    tensor.expect_shape({size});
-    return tensor.floats();
+    std::vector<float> values = tensor.floats();
+    // EXL2 repeats a norm of the heads for each of them.
+    const bool is_repeated = tensor.shape.size() == 2 && tensor.shape[0] > 0 && tensor.shape[1] == size &&
+                             name.ends_with("_norm.weight") &&
+                             std::equal(values.begin() + size, values.end(), values.begin());
+    if (!is_repeated) tensor.expect_shape({size});
+    values.resize(size);
+    return values;
   }
 
  private:
@@ -93,6 +103,13 @@ class FolderCheckpoint final : public Checkpoint {
     const std::scoped_lock lock(mutex_);
     if (!tensors_) tensors_ = read_safetensors_folder(folder_);
     return *tensors_;
+  }
+
+  // The config has been checked by the time that weights are read.
+  int head_dim() const {
+    const Json stated = config_.value("head_dim", Json());
+    return stated.is_number() ? stated.get<int>()
+                              : config_.value("hidden_size", 0) / std::max(config_.value("num_attention_heads", 1), 1);
   }
 
   bool is_companion(const std::string& module, const std::string& part, const StoredTensor& tensor) const {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/json.h"
+#include "formats/consolidated.h"
 #include "formats/folder.h"
 
 namespace millrace {
@@ -110,6 +111,7 @@ std::set<std::string> unlisted_shards(const std::filesystem::path& folder) {
 std::set<std::string> weight_files(const std::filesystem::path& folder) {
   std::set<std::string> present = unlisted_shards(folder);
   if (present.contains("model.safetensors")) return {"model.safetensors"};
+  if (present.empty() && file_exists(folder / kConsolidatedWeights)) return {kConsolidatedWeights};
   const std::filesystem::path index = folder / "model.safetensors.index.json";
   if (!file_exists(index)) return present;
   std::set<std::string> listed = listed_shards(index);
@@ -138,7 +140,8 @@ TensorTable read_safetensors_folder(const std::filesystem::path& folder) {
   }
   TensorTable table((files.size() == 1 ? folder / *files.begin() : folder).string());
   for (const std::string& file : files) add_safetensors(folder / file, table);
-  return table;
+  return files.contains(kConsolidatedWeights) ? with_plain_names(table, folder / kConsolidatedWeights)
+                                              : std::move(table);
 }
 
 }  // namespace millrace

@@ -23,6 +23,8 @@ std::shared_ptr<const Grammar> Grammar::from_schema(const Json& schema, std::sha
   return std::make_shared<Grammar>(std::make_unique<State>(grammar::compile_schema(schema), std::move(text)));
 }
 
+void Grammar::check_schema(const Json& schema) { grammar::compile_schema(schema); }
+
 std::shared_ptr<const Grammar> Grammar::any_object(std::shared_ptr<const TextModel> text) {
   return from_schema({{"type", "object"}}, std::move(text));
 }

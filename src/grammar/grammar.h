@@ -19,6 +19,8 @@ class Grammar {
   // Throws Error (invalid_request), with the keyword and its path, for a schema that cannot be enforced or met.
   static std::shared_ptr<const Grammar> from_schema(const Json& schema, std::shared_ptr<const TextModel> text);
 
+  static void check_schema(const Json& schema);  // Throws as from_schema does, and needs no model.
+
   // Any JSON object: OpenAI's `json_object`.
   static std::shared_ptr<const Grammar> any_object(std::shared_ptr<const TextModel> text);
 

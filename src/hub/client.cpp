@@ -65,25 +65,69 @@ uint64_t first_byte_of(const HttpResponse& response) {
 
 }  // namespace
 
-HubClient::HubClient(HubSettings settings, std::string repo) : settings_(std::move(settings)), repo_(std::move(repo)) {}
+HubClient::HubClient(HubSettings settings, std::string repo, std::string revision)
+    : settings_(std::move(settings)), repo_(std::move(repo)), revision_(std::move(revision)) {}
 
-std::string HubClient::find_commit(const std::string& revision, bool patient) const {
-  HttpRequest request = request_for(settings_.endpoint + "/api/models/" + repo_ + "/revision/" + url_escape(revision));
+std::string HubClient::find_commit(bool patient) const {
+  HttpRequest request = request_for(settings_.endpoint + "/api/models/" + repo_ + "/revision/" + url_escape(revision_));
   if (!patient) request.patience_seconds = std::min(request.patience_seconds, kImpatientSeconds);
   HttpResponse response;
-  std::string commit = text_member(get_json(request, "revision " + revision, patient ? kAttempts : 1, response), "sha");
-  const bool substituted = is_hash(revision, kSha1Digits) && commit != revision;
+  std::string commit;
+  try {
+    commit = text_member(get_json(request, "revision " + revision_, patient ? kAttempts : 1, response), "sha");
+  } catch (const Error&) {
+    if (response.status != 0 && patient) commit = head(revision_, "config.json").header("x-repo-commit");
+    if (commit.empty()) throw;
+  }
+  const bool substituted = is_hash(revision_, kSha1Digits) && commit != revision_;
   if (!is_hash(commit, kSha1Digits) || substituted) fail("{} names no valid commit for {}", settings_.endpoint, repo_);
   return commit;
 }
 
 std::map<std::string, RemoteFile> HubClient::list_files(const std::string& commit) const {
+  try {
+    return list_files_at(commit);
+  } catch (const Error&) {
+    if (commit == revision_) throw;
+  }
+  std::map<std::string, RemoteFile> files = list_files_at(revision_);
+  if (find_commit(/*patient=*/true) != commit) fail("{} of {} has just moved. Try again", revision_, repo_);
+  return files;
+}
+
+std::optional<RemoteFile> HubClient::find_file(const std::string& commit, const std::string& path) const {
+  HttpResponse response = head(commit, path);
+  if (response.status == 404 && response.header("x-error-code") != "EntryNotFound") response = head(revision_, path);
+  if (response.status == 404) return std::nullopt;
+  if (response.status == 0 || response.status >= 400) explain(response, path);
+  if (response.header("x-repo-commit") != commit) fail("{} of {} has just moved. Try again", revision_, repo_);
+  const auto linked_or = [&](const char* linked, const char* plain) {
+    return response.header(response.header(linked).empty() ? plain : linked);
+  };
+  std::string hash = linked_or("x-linked-etag", "etag");
+  std::erase_if(hash, [](char letter) { return letter == '"' || letter == 'W' || letter == '/'; });
+  return RemoteFile{path, std::strtoull(linked_or("x-linked-size", "content-length").c_str(), nullptr, 10), hash};
+}
+
+HttpRequest HubClient::file_request(const std::string& revision, const std::string& path) const {
+  return request_for(settings_.endpoint + "/" + repo_ + "/resolve/" + url_escape(revision) + "/" +
+                     url_escape(path, "/"));
+}
+
+HttpResponse HubClient::head(const std::string& revision, const std::string& path) const {
+  HttpRequest request = file_request(revision, path);
+  request.is_head = true;
+  return http_get(request, [](const HttpResponse&, std::string_view) {});
+}
+
+std::map<std::string, RemoteFile> HubClient::list_files_at(const std::string& revision) const {
   std::map<std::string, RemoteFile> files;
-  std::string url = settings_.endpoint + "/api/models/" + repo_ + "/tree/" + commit + "?recursive=true&expand=false";
+  std::string url =
+      settings_.endpoint + "/api/models/" + repo_ + "/tree/" + url_escape(revision) + "?recursive=true&expand=false";
   for (int page = 0; !url.empty(); ++page) {
     if (page == kMostListingPages) fail("the list of the files of {} does not end", repo_);
     HttpResponse response;
-    for (const Json& entry : get_json(request_for(url), "the list of files", kAttempts, response)) {
+    for (const Json& entry : get_json(request_for(url), "list of files", kAttempts, response)) {
       const std::string path = text_member(entry, "path");
       if (text_member(entry, "type") != "file" || !is_contained_path(path)) continue;
       const auto size = entry.find("size");
@@ -99,8 +143,7 @@ std::map<std::string, RemoteFile> HubClient::list_files(const std::string& commi
 
 void HubClient::download(const std::string& commit, const RemoteFile& file, uint64_t offset,
                          const FileSink& sink) const {
-  HttpRequest request =
-      request_for(settings_.endpoint + "/" + repo_ + "/resolve/" + commit + "/" + url_escape(file.path, "/"));
+  HttpRequest request = file_request(commit, file.path);
   uint64_t furthest = offset;
   int failures = 0;
   while (offset < file.size) {
@@ -120,6 +163,9 @@ void HubClient::download(const std::string& commit, const RemoteFile& file, uint
     // A connection that keeps breaking but keeps getting further is worth keeping on with.
     failures = offset > furthest ? 0 : failures + 1;
     furthest = std::max(furthest, offset);
+    // The file's hash shows whether it is still that of the commit.
+    const std::string by_name = file_request(revision_, file.path).url;
+    if (response.status == 404 && std::exchange(request.url, by_name) != by_name) continue;
     if (offset < file.size) wait_or_fail(response, file.path, failures, kAttempts);
   }
 }

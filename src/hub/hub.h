@@ -12,9 +12,12 @@ struct HubOptions {
   bool licenses = false;  // With the weights, their licence and notices.
 };
 
-// `model` is a folder, a file, org/name or org/name:file.gguf; a path that exists wins over a hub name. Returns a
-// folder or a GGUF file, for open_checkpoint. Throws with the cause and the remedy.
+// `model` is a folder, a file, org/name, org/name:file.gguf or org/name:TYPE; a path that exists wins over a hub name.
+// Returns a folder or a GGUF file, for open_checkpoint. Throws with the cause and the remedy.
 std::filesystem::path resolve_model(const std::string& model, const HubOptions& options = {});
+
+// Whether it is the hub's, and the cache has no whole copy.
+bool needs_download(const std::string& model, const std::string& revision);
 
 // The commit at which resolve_model finds it, which stays the same for as long as the process runs. Empty for a local
 // path.

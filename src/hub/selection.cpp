@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "base/model_files.h"
+#include "base/names.h"
 
 namespace millrace {
 namespace {
@@ -13,7 +14,8 @@ namespace {
 using FileSet = std::set<std::string>;
 
 constexpr const char* kWeightsFile = "model.safetensors";
-constexpr const char* kShardIndexFile = "model.safetensors.index.json";
+constexpr const char* kBranchHint =
+    ". If its weights are on other branches, as EXL2's often are, name one with --revision";
 
 constexpr std::array kCompanionFiles = {
     "generation_config.json", "quantize_config.json",  "quant_config.json", "tokenizer.json",
@@ -21,26 +23,13 @@ constexpr std::array kCompanionFiles = {
     "chat_template.jinja",    "chat_template.json",    kToolTemplateFile,
 };
 
-// The end of an error message, for a repository that has GGUF files.
-std::string gguf_hint(const std::string& repo, const FileSet& files) {
+// The end of an error message, for a repository whose weights are not where they were looked for.
+std::string weights_hint(const std::string& repo, const FileSet& files) {
   std::string names;
   for (const std::string& file : files) {
     if (file.ends_with(".gguf")) names += (names.empty() ? "" : ", ") + file;
   }
-  return names.empty() ? "" : ". Name one of its GGUF files, as " + repo + ":FILE, from: " + dump_json(names);
-}
-
-FileSet indexed_shards(const std::filesystem::path& index_path, const std::string& repo) {
-  const Json index = read_json_file(index_path);
-  const auto map = index.find("weight_map");
-  if (map == index.end() || map->empty()) fail("{}: {} has no weight_map", repo, kShardIndexFile);
-  FileSet shards;
-  for (const Json& shard : *map) {
-    if (!shard.is_string())
-      fail("{}: the weight_map of {} holds something other than file names", repo, kShardIndexFile);
-    shards.insert(shard.get<std::string>());
-  }
-  return shards;
+  return names.empty() ? kBranchHint : ". Name one of its GGUF files, as " + repo + ":FILE, from: " + dump_json(names);
 }
 
 // EXL2 and older GPTQ repositories choose their own names. Mistral's also hold a copy in their maker's own format.
@@ -66,22 +55,64 @@ bool is_same_gguf(std::string_view wanted, std::string_view file) {
          file.starts_with(wanted.substr(0, wanted.size() - kTail - kNumber));
 }
 
+FileSet indexed_shards(const std::filesystem::path& index_path, const std::string& repo) {
+  const Json index = read_json_file(index_path);
+  const auto map = index.find("weight_map");
+  if (map == index.end() || map->empty()) fail("{}: {} has no weight_map", repo, kShardIndexFile);
+  FileSet shards;
+  for (const Json& shard : *map) {
+    if (!shard.is_string())
+      fail("{}: the weight_map of {} holds something other than file names", repo, kShardIndexFile);
+    shards.insert(shard.get<std::string>());
+  }
+  return shards;
+}
+
+std::string find_gguf(const std::string& repo, const std::string& wanted, const FileSet& files) {
+  if (files.contains(wanted)) return wanted;
+  const auto words = [](std::string_view name) {
+    std::u32string folded = U"-" + fold_case(name) + U"-";
+    std::ranges::replace_if(folded, [](char32_t letter) { return letter == '.' || letter == '/'; }, U'-');
+    return folded;
+  };
+  FileSet found;
+  for (const std::string& file : files) {
+    const bool is_model = file.ends_with(".gguf") && words(file).find(U"-mmproj-") == std::u32string::npos;
+    const bool is_part = !found.empty() && is_same_gguf(*found.rbegin(), file);
+    if (is_model && !is_part && words(file).find(words(wanted)) != std::u32string::npos) found.insert(file);
+  }
+  if (found.size() == 1) return *found.begin();
+  fail("{} has {} {}{}", repo, found.empty() ? "no file" : "several files of the type", dump_json(wanted),
+       weights_hint(repo, found.empty() ? files : found));
+}
+
+std::vector<std::string> usual_files(const FileQuery& query) {
+  if (query.wanted == WantedFiles::adapter) return {"adapter_config.json", "adapter_model.safetensors"};
+  if (query.wanted == WantedFiles::gguf) return {query.gguf_file};
+  std::vector<std::string> files = {"config.json", kWeightsFile, kShardIndexFile, "vocab.json", "merges.txt"};
+  files.insert(files.end(), kCompanionFiles.begin(), kCompanionFiles.end());
+  if (query.wanted == WantedFiles::model_with_licenses)
+    files.insert(files.end(), kLicenseFiles.begin(), kLicenseFiles.end());
+  return files;
+}
+
 std::vector<std::string> select_files(const FileQuery& query, const FileSet& files,
                                       const std::function<std::filesystem::path(const std::string&)>& fetch) {
   std::vector<std::string> chosen;
   const auto require = [&](const std::string& file) {
-    if (!files.contains(file)) fail("{} has no file {}{}", query.repo, dump_json(file), gguf_hint(query.repo, files));
+    if (!files.contains(file))
+      fail("{} has no file {}{}", query.repo, dump_json(file), weights_hint(query.repo, files));
     chosen.push_back(file);
   };
-  if (query.wanted == Wanted::adapter) {
+  if (query.wanted == WantedFiles::adapter) {
     require("adapter_config.json");
     require("adapter_model.safetensors");
     return chosen;
   }
-  if (query.wanted == Wanted::gguf) {
-    require(query.gguf_file);
+  if (query.wanted == WantedFiles::gguf) {
+    const std::string first = chosen.emplace_back(find_gguf(query.repo, query.gguf_file, files));
     for (const std::string& file : files) {
-      if (file != query.gguf_file && is_same_gguf(query.gguf_file, file)) chosen.push_back(file);
+      if (file != first && is_same_gguf(first, file)) chosen.push_back(file);
     }
     return chosen;
   }
@@ -98,12 +129,14 @@ std::vector<std::string> select_files(const FileQuery& query, const FileSet& fil
     if (!has_tokenizer && files.contains(file)) chosen.emplace_back(file);
   }
   for (const char* file : kLicenseFiles) {
-    if (query.wanted == Wanted::model_with_licenses && files.contains(file)) chosen.emplace_back(file);
+    if (query.wanted == WantedFiles::model_with_licenses && files.contains(file)) chosen.emplace_back(file);
   }
-  if (query.wanted == Wanted::model_without_weights) return chosen;
+  if (query.wanted == WantedFiles::model_without_weights) return chosen;
 
   FileSet weights = freely_named_weights(files);
-  if (files.contains(kWeightsFile)) {
+  if (weights.empty() && files.contains(kConsolidatedFile)) {
+    weights = {kConsolidatedFile};
+  } else if (files.contains(kWeightsFile)) {
     weights = {kWeightsFile};
   } else if (files.contains(kShardIndexFile)) {
     chosen.emplace_back(kShardIndexFile);
@@ -114,7 +147,7 @@ std::vector<std::string> select_files(const FileQuery& query, const FileSet& fil
   }
   if (weights.empty()) {
     fail("{} has no safetensors weights; pickled ones (.bin, .pth) are not read{}", query.repo,
-         gguf_hint(query.repo, files));
+         weights_hint(query.repo, files));
   }
   for (const std::string& file : weights) require(file);
   return chosen;

@@ -1,10 +1,11 @@
 // The two hashes by which the hub names files: SHA-256 for large ones, and Git's SHA-1 for the rest.
 #pragma once
 
-#include <array>
-#include <cstdint>
+#include <openssl/sha.h>
+
 #include <string>
 #include <string_view>
+#include <variant>
 
 namespace millrace {
 
@@ -18,14 +19,7 @@ class Sha {
   std::string finish();  // Lower-case hexadecimal.
 
  private:
-  static constexpr size_t kBlockBytes = 64;
-
-  void compress(std::string_view blocks);
-
-  Kind kind_;
-  std::array<uint32_t, 8> state_{};
-  std::string pending_;  // Less than a block.
-  uint64_t length_ = 0;
+  std::variant<SHA_CTX, SHA256_CTX> state_;
 };
 
 }  // namespace millrace

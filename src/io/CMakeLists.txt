@@ -1,1 +1,1 @@
-millrace_library(io DEPS millrace_base deps::xxhash deps::z deps::zstd)
+millrace_library(io DEPS millrace_base deps::archive deps::xxhash)

@@ -17,7 +17,10 @@ namespace {
 
 constexpr size_t kFileBlockBytes = size_t{1} << 20;
 
-[[noreturn]] void fail_on_disk(const std::string& message) { throw Error(message, ErrorKind::failure, {}, kDiskFault); }
+[[noreturn]] void fail_on_disk(std::string_view attempt, std::string_view advice = "") {
+  const std::string cause = system_error_text();
+  throw Error(fmt::format("cannot {}: {}{}", attempt, cause, advice), ErrorKind::failure, cause, kDiskFault);
+}
 
 struct stat status_of(const File& file) {
   struct stat status{};
@@ -27,8 +30,9 @@ struct stat status_of(const File& file) {
 
 }  // namespace
 
-File::File(const std::filesystem::path& path, int flags) : descriptor_(-1), name_(path.string()) {
-  descriptor_ = open(path.c_str(), flags | O_CLOEXEC, 0666);
+File::File(const std::filesystem::path& path, int flags, std::filesystem::perms most_open)
+    : descriptor_(-1), name_(path.string()) {
+  descriptor_ = open(path.c_str(), flags | O_CLOEXEC, 0666 & static_cast<mode_t>(most_open));
   if (descriptor_ < 0) fail_to("open");
 }
 
@@ -46,9 +50,21 @@ File::~File() {
 
 File File::standard_input() {
   File file(-1, "standard input");
-  file.descriptor_ = dup(STDIN_FILENO);
+  file.descriptor_ = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
   if (file.descriptor_ < 0) file.fail_to("open");
   return file;
+}
+
+File File::standard_output() {
+  File file(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0), "standard output");
+  if (file.descriptor_ < 0) file.fail_to("open");
+  return file;
+}
+
+std::pair<File, File> File::pipe() {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) fail("cannot make a pipe: {}", system_error_text());
+  return {File(ends[0], "a pipe"), File(ends[1], "a pipe")};
 }
 
 File File::scratch(const std::filesystem::path& folder) {
@@ -121,9 +137,26 @@ void File::sync() const {
 
 void File::fail_to(std::string_view action) const {
   const bool is_full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
-  fail_on_disk(
-      fmt::format("cannot {} {}: {}{}", action, name_, system_error_text(),
-                  is_full ? ". Make room on the disk, then run the same command again: finished rows are kept" : ""));
+  fail_on_disk(fmt::format("{} {}", action, name_),
+               is_full ? ". Make room on the disk, then run the same command again: finished rows are kept" : "");
+}
+
+void reserve_standard_descriptors() {
+  for (const int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    // Opened the wrong way round, input and output still fail when used. open(2) gives the lowest free descriptor.
+    if (fcntl(descriptor, F_GETFD) < 0) open("/dev/null", descriptor == STDOUT_FILENO ? O_RDONLY : O_WRONLY);
+  }
+}
+
+std::filesystem::perms common_perms(std::span<const std::filesystem::path> inputs) {
+  using std::filesystem::perms;
+  perms common = perms::all;
+  for (const std::filesystem::path& input : inputs) {
+    std::error_code absent;
+    const std::filesystem::file_status status = std::filesystem::status(input, absent);
+    if (is_regular_file(status) || is_directory(status)) common &= status.permissions();
+  }
+  return common | perms::owner_read | perms::owner_write;
 }
 
 void sync_folder_of(const std::filesystem::path& path) {
@@ -134,12 +167,17 @@ void sync_folder_of(const std::filesystem::path& path) {
 
 void require_writable_folder_of(const std::filesystem::path& path) {
   if (access(std::filesystem::absolute(path).parent_path().c_str(), W_OK) != 0) {
-    fail_on_disk(fmt::format("cannot write to the folder of {}: {}", path.string(), system_error_text()));
+    fail_on_disk("write to the folder of " + path.string());
   }
 }
 
 std::filesystem::path with_suffix(const std::filesystem::path& path, std::string_view suffix) {
   return std::filesystem::path(path) += suffix;
+}
+
+bool is_stream(const std::filesystem::path& path) {
+  std::error_code absent;
+  return is_other(path, absent) || path == "/dev/stdout" || path == "/dev/stderr" || path.parent_path() == "/dev/fd";
 }
 
 bool is_same_file(const std::filesystem::path& a, const std::filesystem::path& b) {

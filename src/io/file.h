@@ -14,16 +14,22 @@
 namespace millrace {
 
 // The Error::code of a failure of the system's calls, as against a fault in what a file holds.
+// Its param() is the cause, which names no path.
 inline constexpr const char* kDiskFault = "disk_fault";
+
+using ByteSink = std::function<void(std::string_view)>;
 
 class File {
  public:
-  File(const std::filesystem::path& path, int flags);  // As open(2) takes them.
+  // `flags` are as open(2) takes them. A file that this creates has no permission beyond `most_open`.
+  File(const std::filesystem::path& path, int flags, std::filesystem::perms most_open = std::filesystem::perms::all);
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;
   ~File();
 
   static File standard_input();
+  static File standard_output();
+  static std::pair<File, File> pipe();  // The end that reads, and the one that writes.
   // A file without a name, which vanishes with the process however that ends.
   static File scratch(const std::filesystem::path& folder);
 
@@ -50,11 +56,21 @@ class File {
   [[noreturn]] void fail_to(std::string_view action) const;  // Explains errno.
 
  private:
+  friend class StagedFile;
+
   File(int descriptor, std::string name) : descriptor_(descriptor), name_(std::move(name)) {}
 
   int descriptor_;
   std::string name_;
 };
+
+// Occupies those of standard input, output and error that are closed. A file opened later would otherwise get such a
+// descriptor, and with it the program's messages.
+void reserve_standard_descriptors();
+
+// For a file that is made from `inputs`: no more open than any of them, though its owner can read and write it. What is
+// not a file or a folder, such as a pipe, sets no limit.
+std::filesystem::perms common_perms(std::span<const std::filesystem::path> inputs);
 
 // Makes the creation or renaming of `path` survive a power cut.
 void sync_folder_of(const std::filesystem::path& path);
@@ -63,6 +79,9 @@ void sync_folder_of(const std::filesystem::path& path);
 void require_writable_folder_of(const std::filesystem::path& path);
 
 std::filesystem::path with_suffix(const std::filesystem::path& path, std::string_view suffix);
+
+// Whether `path` is a pipe, a device or a descriptor such as /dev/stdout: written to in place, and never replaced.
+bool is_stream(const std::filesystem::path& path);
 
 // Whether both lead to one file, through any links. Neither need exist.
 bool is_same_file(const std::filesystem::path& a, const std::filesystem::path& b);

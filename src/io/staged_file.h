@@ -1,4 +1,4 @@
-// A file that appears whole or not at all: it is written as PATH.partial and renamed.
+// A file that appears whole or not at all: it is written without a name, and gets one once it is on the disk.
 #pragma once
 
 #include <filesystem>
@@ -9,11 +9,10 @@
 
 namespace millrace {
 
-inline constexpr std::string_view kStagingSuffix = ".partial";
-
 class StagedFile {
  public:
-  explicit StagedFile(std::filesystem::path path);
+  // The result has the mode of the file that it replaces or, if it is new, no permission beyond `most_open`.
+  explicit StagedFile(std::filesystem::path path, std::filesystem::perms most_open = std::filesystem::perms::all);
   ~StagedFile();  // Removes what was not published.
 
   const std::filesystem::path& path() const { return path_; }
@@ -31,10 +30,14 @@ class StagedFile {
 
  private:
   std::filesystem::path path_;
-  std::filesystem::path staging_path_;
+  std::filesystem::path staging_path_;  // Empty while the file has no name.
   File file_;
   std::string buffer_;
   Digester digester_;
 };
+
+// Replaces the file that `path` leads to, through any link, in one step. A pipe or a device is simply written to.
+void write_whole_file(const std::filesystem::path& path, std::string_view bytes,
+                      std::filesystem::perms most_open = std::filesystem::perms::all);
 
 }  // namespace millrace

@@ -1,1 +1,1 @@
-millrace_library(job DEPS millrace_openai millrace_table)
+millrace_library(job DEPS millrace_ask millrace_table deps::yaml)

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/arithmetic.h"
@@ -12,12 +13,13 @@
 #include "base/model_files.h"
 #include "base/progress.h"
 #include "base/thread_pool.h"
+#include "engine/pooled.h"
+#include "engine/runtime.h"
 #include "formats/safetensors.h"
 #include "hub/hub.h"
 #include "hub/selection.h"
 #include "io/file.h"
-#include "job/table/table_question.h"
-#include "job/task.h"
+#include "io/text_file.h"
 #include "openai/logprobs.h"
 
 namespace millrace {
@@ -73,7 +75,7 @@ void add_file_contents(const std::filesystem::path& path, ThreadPool& pool, Prog
   for (const uint64_t checksum : checksums) digester.add_number(checksum);
 }
 
-Json digest_value(std::string_view text) { return std::string(kDigestPrefix) + digest_of(text).hex(); }
+Json digest_value(std::string_view text) { return digest_json(digest_of(text)); }
 
 Json digest_or_null(std::string_view text) { return text.empty() ? Json() : digest_value(text); }
 Json text_or_null(std::string_view text) { return text.empty() ? Json() : Json(text); }
@@ -85,19 +87,48 @@ Json json_or_null(const std::string& text, std::string_view flag) {
   return text.empty() ? Json() : digest_value(dump_json(parse_json(text, flag)));
 }
 
-void add_table_settings(const TableSpec& table, Json& identity) {
-  identity["--prompt"] = digest_value(table.prompt);
-  identity["--system"] = table.system ? digest_value(*table.system) : Json();
-  identity["--labels"] = list_or_null(table.labels);
-  identity["--schema"] = json_or_null(table.schema, "--schema");
-  identity["--embed"] = true_or_null(table.embed);
-  identity["--temperature"] = shortest_decimal(table.temperature);
-  identity["--top-p"] = table.top_p ? Json(shortest_decimal(*table.top_p)) : Json();
-  identity["--stop"] = list_or_null(table.stop);
-  identity["--ignore-eos"] = true_or_null(table.ignore_eos);
-  identity["--stop-on-repetition"] = true_or_null(table.stop_on_repetition);
-  identity["--truncate"] = text_or_null(table.truncate_column);
-  identity["--delimiter"] = table.delimiter ? Json(std::string(1, *table.delimiter)) : Json();
+Json pooling_or_null(std::optional<Pooling> pooling) { return pooling ? Json(pooling_name(*pooling)) : Json(); }
+
+Json model_identity(const JobSpec& spec, const ModelChoice& model, ModelDigests* digests) {
+  if (!spec.model_identity.empty()) return parse_json(spec.model_identity, "the model's identity");
+  if (model.server)
+    return {{"model", model.server->model}, {"--url", api_root(model.server->url)}, {"--seed", model.engine.seed}};
+  return engine_identity(model.engine, digests != nullptr ? digests->of(model.engine, !spec.runs_elsewhere) : "");
+}
+
+Json conditions_json(const std::vector<Condition>& when) {
+  Json all;
+  for (const Condition& condition : when)
+    all.push_back({condition.name, condition.any_of, value_or_null(condition.above), value_or_null(condition.below)});
+  return when.empty() ? Json() : digest_value(dump_json(all));
+}
+
+void add_column_settings(const ColumnSpec& column, Json& identity) {
+  const Question& question = column.question;
+  std::vector<std::string> examples;
+  for (const Example& example : question.examples) examples.insert(examples.end(), {example.prompt, example.reply});
+  identity["--prompt"] = digest_value(question.prompt.source());
+  identity["--system"] = question.system ? digest_value(*question.system) : Json();
+  identity["--examples"] = list_or_null(examples);
+  identity["--labels"] = list_or_null(label_names(question.labels));
+  identity["labels' descriptions"] =
+      has_descriptions(question.labels) ? digest_value(list_labels(question.labels)) : Json();
+  identity["--label-search"] = text_or_null(question.greedy_labels ? "greedy" : "");
+  identity["--schema"] = json_or_null(question.schema, "--schema");
+  identity["--embed"] = true_or_null(question.wanted == Wanted::vector);
+  identity["--pooling"] = pooling_or_null(question.pooling);
+  identity["--max-tokens"] = value_or_null(question.max_tokens);
+  identity["--temperature"] = shortest_decimal(question.temperature);
+  identity["--top-p"] = question.top_p ? Json(shortest_decimal(*question.top_p)) : Json();
+  identity["--stop"] = list_or_null(question.stop);
+  identity["--ignore-eos"] = true_or_null(question.ignore_eos);
+  identity["--stop-on-repetition"] = true_or_null(question.stop_on_repetition);
+  identity["--thinking"] = question.thinking_tokens > 0 ? Json(question.thinking_tokens) : Json();
+  identity["--truncate"] = text_or_null(question.overflow == Overflow::truncate ? column.shortened : "");
+  identity["--chunk"] = text_or_null(question.overflow == Overflow::split ? column.shortened : "");
+  identity["--reduce"] = column.reduce ? digest_value(column.reduce->source()) : Json();
+  identity["--adapter"] = text_or_null(question.adapter);
+  identity["conditions"] = conditions_json(column.when);
 }
 
 std::string describe_change(const std::string& key, const Json& before, const Json& now) {
@@ -115,9 +146,9 @@ std::string describe_change(const std::string& key, const Json& before, const Js
 
 }  // namespace
 
-std::string digest_model(const EngineOptions& options) {
+std::string digest_model(const EngineOptions& options, bool runs_here) {
   const bool with_weights = !options.dummy_weights;
-  Paths files = model_files(resolve_model(options.model, {options.revision, with_weights}), with_weights);
+  Paths files = model_files(fetch_model(options, runs_here), with_weights);
   Digester digester;
   std::vector<AdapterOption> adapters = options.adapters;
   std::ranges::sort(adapters, {}, &AdapterOption::name);
@@ -149,18 +180,55 @@ Json engine_identity(const EngineOptions& options, const std::string& model_dige
   return identity;
 }
 
-Json job_identity(const JobSpec& spec, Digest input, Json identity) {
-  identity["input"] = std::string(kDigestPrefix) + input.hex();
-  if (spec.table) add_table_settings(*spec.table, identity);
-  identity["--adapter"] = text_or_null(spec.adapter);
-  identity["--tool-call-parser"] =
-      text_or_null(spec.tool_format ? kToolParserNames.at(static_cast<size_t>(*spec.tool_format)) : "");
-  identity["--max-tokens"] = value_or_null(spec.max_tokens);
-  identity["--pooling"] = spec.pooling == Pooling::mean ? "mean" : "last";
+const std::string& ModelDigests::of(const EngineOptions& options, bool runs_here) {
+  const EngineOptions files{.model = options.model,
+                            .revision = options.revision,
+                            .dummy_weights = options.dummy_weights,
+                            .adapters = options.adapters};
+  const auto found = std::ranges::find(known_, files, &decltype(known_)::value_type::first);
+  return found != known_.end() ? found->second : known_.emplace_back(files, digest_model(options, runs_here)).second;
+}
+
+Json digest_json(Digest digest) { return std::string(kDigestPrefix) + digest.hex(); }
+
+Json job_identity(const JobSpec& spec, Digest input, ModelDigests* digests) {
+  Json identity;
+  if (!spec.is_table()) {
+    const ParserOptions& calls = spec.batch.calls;
+    identity = model_identity(spec, spec.model, digests);
+    identity["--tool-call-parser"] =
+        text_or_null(calls.tool_format ? kToolParserNames.at(static_cast<size_t>(*calls.tool_format)) : "");
+    identity["--max-tokens"] = value_or_null(calls.max_tokens);
+    identity["--pooling"] = pooling_or_null(calls.pooling);
+  }
+  for (const ColumnSpec& column : spec.columns) {
+    Json& own = column.name.empty() ? identity : identity["columns"][column.name];
+    own = model_identity(spec, column.model, digests);
+    add_column_settings(column, own);
+  }
+  identity["input"] = digest_json(input);
+  identity["--delimiter"] = spec.input.delimiter ? Json(std::string(1, *spec.input.delimiter)) : Json();
   identity["--limit"] = value_or_null(spec.selection.limit);
   identity["--sample"] = value_or_null(spec.selection.sample);
   identity["--shard"] = fmt::format("{}/{}", spec.selection.shard.index, spec.selection.shard.count);
   return identity;
+}
+
+Digest question_digest(const Json& identity, bool samples) {
+  constexpr std::string_view kBesideThePoint[] = {"input",        "--delimiter", "--limit",  "--sample",
+                                                  "--shard",      "--prompt",    "--reduce", "conditions",
+                                                  "--max-tokens", "--truncate",  "--chunk",  "--deterministic"};
+  std::map<std::string, std::string> members;
+  for (const auto& [key, value] : identity.get_ref<const Json::object_t&>()) {
+    if (!value.is_null() && std::ranges::count(kBesideThePoint, key) == 0 && (samples || key != "--seed"))
+      members[key] = dump_json(value);
+  }
+  Digester digester;
+  for (const auto& [key, value] : members) {
+    digester.add_part(key);
+    digester.add_part(value);
+  }
+  return digester.digest();
 }
 
 std::vector<std::string> identity_changes(const Json& before, const Json& now,
@@ -173,24 +241,25 @@ std::vector<std::string> identity_changes(const Json& before, const Json& now,
   for (const std::string& key : keys) {
     const Json old_value = before.value(key, Json());
     const Json new_value = now.value(key, Json());
-    if (old_value != new_value && std::ranges::count(ignored, key) == 0) {
+    if (old_value == new_value || std::ranges::count(ignored, key) > 0) continue;
+    if (key != "columns" || !old_value.is_object() || !new_value.is_object()) {
       changes.push_back(describe_change(key, old_value, new_value));
+      continue;
+    }
+    for (const auto& [name, column] : old_value.get_ref<const Json::object_t&>()) {
+      if (!new_value.contains(name) || !column.is_object() || !new_value[name].is_object()) {
+        changes.push_back(fmt::format("the column {} is gone", name));
+        continue;
+      }
+      for (const std::string& change : identity_changes(column, new_value[name], ignored))
+        changes.push_back(fmt::format("in {}, {}", name, change));
+    }
+    for (const auto& [name, column] : new_value.get_ref<const Json::object_t&>()) {
+      if (!old_value.contains(name) && std::ranges::count(ignored, "new columns") == 0)
+        changes.push_back(fmt::format("the column {} is new", name));
     }
   }
   return changes;
-}
-
-std::vector<std::string_view> changes_allowed_on_retry(const Json& before, const Json& now, bool is_finished) {
-  // A batch file's default depends on the route, so a limit is never dropped there, and added only for failed rows.
-  const double by_default = now.contains("--prompt") ? kDefaultTableTokens : 0;
-  const auto limit = [by_default](const Json& identity) {
-    const Json value = identity.value("--max-tokens", Json());
-    return value.is_number() ? value.get<double>() : by_default;
-  };
-  std::vector<std::string_view> allowed;
-  if (limit(now) > limit(before) && (limit(before) > 0 || is_finished)) allowed.emplace_back("--max-tokens");
-  if (before.value("--truncate", Json()).is_null()) allowed.emplace_back("--truncate");
-  return allowed;
 }
 
 }  // namespace millrace

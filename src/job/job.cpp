@@ -1,25 +1,20 @@
 #include "job/job.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
-#include <algorithm>
 #include <charconv>
 #include <cstdlib>
 #include <cstring>
 #include <ctime>
-#include <mutex>
 #include <utility>
 
 #include "base/json.h"
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/stopwatch.h"
-#include "engine/engine_view.h"
 #include "job/identity.h"
-#include "job/journal.h"
+#include "job/look/preview.h"
 #include "job/output.h"
-#include "openai/request_parser.h"
+#include "job/store/migration.h"
+#include "table/table_writer.h"
 #include "text/text_model.h"
 
 namespace millrace {
@@ -28,201 +23,164 @@ namespace {
 constexpr double kSecondsBetweenTimeRecords = 5;
 
 // Reading the input may take long, so what can be refused without it is refused first.
-JobSource open_source(const JobSpec& spec, const Journal& journal, const JobOutput& output) {
-  if (spec.overwrite) return JobSource(spec);
-  if (!journal.defect().empty()) {
-    fail("{} {}. Choose another output, or give --overwrite to start afresh.", journal_path_of(output.path()).string(),
-         journal.defect());
+std::unique_ptr<Journal> open_journal(const JobSpec& spec, const JobOutput& output) {
+  if (output.journal_path().empty()) return std::make_unique<Journal>(File::scratch(scratch_folder_of(spec)));
+  auto journal = std::make_unique<Journal>(output.journal_path(), Journal::Access::write, output.most_open());
+  if (spec.overwrite) return journal;
+  if (journal->format() == kForeignFormat) {
+    fail("{} {}. Choose another output, or give --overwrite, which keeps that file aside.",
+         output.journal_path().string(), journal->defect());
   }
-  if (!journal.job()) output.require_unclaimed(journal);
-  return JobSource(spec);
+  if (journal->size() == 0 && !spec.preview) output.require_unclaimed();
+  return journal;
+}
+
+Journal& in_this_format(Journal& journal, const JobSource& source) {
+  if (journal.format() == kForeignFormat) journal.set_aside();
+  if (journal.format() != kJournalFormat) migrate_journal(journal, source);
+  return journal;
 }
 
 }  // namespace
 
 struct Job::State {
   explicit State(JobSpec given)
-      : spec(std::move(given)),
-        output(spec),
-        journal(journal_path_of(output.path()), Journal::Access::write),
-        source(open_source(spec, journal, output)) {
-    summary.read_seconds = clock.seconds();
-    const Json engine = spec.engine_identity.empty() ? engine_identity(spec.engine, digest_model(spec.engine))
-                                                     : parse_json(spec.engine_identity, "the engine's identity");
-    const Json identity = job_identity(spec, source.input.digest(), engine);
-    resumes = can_resume(identity);
-    if (!resumes && !spec.overwrite) output.require_unclaimed(journal);
-    record = {dump_json(identity), source.input.rows(), resumes ? journal.job()->stamp : new_job_stamp(spec.engine)};
-    // An earlier release did not list the flags that are new since, and that is no reason to write to its journal.
-    if (resumes && identity_changes(parse_json(journal.job()->identity, "the journal"), identity, {}).empty()) {
-      record.identity = journal.job()->identity;
-    }
-    earlier_seconds = resumes ? journal.seconds_spent() : 0;
-    find_work();
-    if (work.empty()) return;
-    // These files are written last, which would be a late time to learn that they cannot be.
-    require_writable_folder_of(output.path());
-    if (!output.errors_path().empty()) require_writable_folder_of(output.errors_path());
+      : output(given),
+        journal(open_journal(given, output)),
+        source(std::move(given), JobSource::Models::identified),
+        store(in_this_format(*journal, source)),
+        earlier_seconds(history.seconds_spent) {
+    if (writes_file() && !spec.overwrite && history.outputs.empty()) output.require_unclaimed();
+    if (const TableWriter* writer = source.task->writer())
+      writer->check_room(source.rows.size(), [this](RowNumber index) { return source.rows[index]; });
+    if (store.damaged_records() > 0)
+      log_warning("{} records of the journal are damaged; their answers are computed again.", store.damaged_records());
+    make_record();
+
+    lookup.floor = starts_afresh ? std::max<uint64_t>(store.size(), 1) : history.floor;
+    const bool has_other_input =
+        !history.outputs.empty() &&
+        identity_in(history.outputs.back().identity).value("input", Json()) != source.identity()["input"];
+    if (spec.selection.shard.count > 1 && has_other_input && !spec.fresh)
+      borrow_from_shards(source, store, output.journal_path(), lookup);
+    run_start = store.has_answers_after(lookup.floor) ? store.size() : 0;
+    Lookup work = lookup;
+    if (spec.retry_failed) work.errors_floor = store.size();
+    lookup.takes_stale = spec.retry_failed;
+    const OutputRecord* guarded = writes_file() && !spec.overwrite ? output.record_on_disk(history) : nullptr;
+    runner.emplace(source, store, work, take_census(source, store, work, guarded));
+    if (spec.output == "-" && !spec.preview) streamed.emplace(source, store, work, run_start);
+    announce();
+    read_seconds = clock.seconds();
   }
 
-  bool can_resume(const Json& identity) const {
-    if (!journal.job()) return false;
-    const Json before = parse_json(journal.job()->identity, "the journal");
-    std::vector<std::string_view> allowed;
-    const bool is_finished = !journal.outputs().empty() && journal.outputs().back().is_finished;
-    if (spec.retry_failed) allowed = changes_allowed_on_retry(before, identity, is_finished);
-    const std::vector<std::string> changes = identity_changes(before, identity, allowed);
-    if (changes.empty()) {
-      // A command with --overwrite in it must resume too, or each restart would lose the night's work.
-      return !(spec.overwrite && is_finished && !spec.retry_failed);
-    }
-    if (spec.overwrite || !journal.has_rows()) return false;
-    fail(
-        "{} belongs to a job that differs from this one. What changed: {}. Restore that to resume, choose another "
-        "output, or give --overwrite to discard its rows.",
-        output.path().string(), fmt::join(changes, "; "));
-  }
-
-  Outcome outcome(RowNumber row) const { return resumes || has_begun ? journal.outcome(row) : Outcome::pending; }
-
-  void find_work() {
-    for (const RowNumber row : source.rows) {
-      const bool has_failed = outcome(row) == Outcome::failed;
-      if (outcome(row) == Outcome::pending || (has_failed && spec.retry_failed)) {
-        work.push_back(row);
-      } else if (has_failed) {
-        ++progress.failed_rows;
-      }
-    }
-    progress.rows = summary.rows = std::ssize(source.rows);
-    progress.finished_rows = summary.resumed_rows = summary.rows - std::ssize(work);
-    summary.was_stopped = !work.empty();
-    if (resumes && journal.damaged_records() > 0) {
-      log_warning("{} records of the journal are damaged; their rows are done again.", journal.damaged_records());
-    }
-    if (source.rows.empty()) {
-      log_warning("there are no rows to do in {}.", source.input.name());
-    } else if (resumes && work.empty()) {
-      log_info("This job is already finished: there is nothing to do. --overwrite runs it again.");
-    } else if (resumes) {
-      log_info("Resuming: {} of {} rows are left.", format_count(std::ssize(work)), format_count(summary.rows));
-    }
-  }
-
-  // The first change to the disk: until now, a job that cannot start has cost the old one nothing.
-  void begin() {
-    if (has_begun) return;
-    if (resumes) {
-      journal.resume(record);
-    } else {
-      output.remove();
-      journal.restart(record);
-    }
-    has_begun = true;
-  }
-
-  void keep(const PlannedRow& row, const RowResult& result, const Usage& usage) {
-    const std::span<const RowNumber> twins = plan->twins_of(row.row);
-    journal.add_row(row.row, result, twins);
-    const std::scoped_lock lock(progress_mutex);
-    progress.finished_rows += 1 + std::ssize(twins);
-    if (result.outcome == Outcome::failed) progress.failed_rows += 1 + std::ssize(twins);
-    progress.usage += usage;
-    progress.share_done += row.work / planned_work;
-    summary.duplicate_rows += std::ssize(twins);
-  }
-
+  static Json identity_in(const std::string& text) { return parse_json(text, "the journal"); }
+  bool writes_file() const { return output.is_file() && !spec.preview; }
+  int64_t rows_left() const { return source.rows.size() - runner->progress().finished_rows; }
   double job_seconds() const { return earlier_seconds + clock.seconds(); }
 
-  void note_time(const Stopwatch& running) {
-    summary.run_seconds = running.seconds();
-    if (has_begun && job_seconds() > journal.seconds_spent() + kSecondsBetweenTimeRecords) {
-      journal.add_seconds_spent(job_seconds());
-    }
+  void make_record() {
+    // A command with --fresh in it must resume too, or each restart would lose the night's work.
+    starts_afresh = spec.fresh && !history.is_fresh_run_open;
+    const Json before = identity_in(history.job ? history.job->identity : "{}");
+    const bool is_same_model =
+        history.job && (spec.is_table() || before.value("model", Json()) == source.identity()["model"]);
+    record = {dump_json(source.identity()), source.input.rows(),
+              is_same_model && !starts_afresh ? history.job->stamp : new_job_stamp(spec.model.engine)};
+    // A new flag that was not given is no reason to write to the journal.
+    if (history.job && identity_changes(before, source.identity(), {}).empty()) record.identity = history.job->identity;
   }
 
-  void count_outcomes(JobSummary& counts) const {
-    for (const RowNumber row : source.rows) {
-      const Outcome state = outcome(row);
-      if (state == Outcome::pending) continue;
-      ++counts.finished_rows;
-      if (state == Outcome::failed && counts.failed_rows++ == 0) counts.first_failed_line = source.input.line(row);
-      if (state == Outcome::length) ++counts.length_rows;
-      if (state == Outcome::repetition) ++counts.repetition_rows;
-      if (journal.is_truncated(row)) ++counts.truncated_rows;
+  void announce() const {
+    if (source.rows.size() == 0) {
+      log_warning("there are no rows to do in {}.", source.input.name());
+    } else if (rows_left() == 0 && !spec.preview) {
+      log_info("This job is already finished: the journal has every answer. --fresh computes them again.");
+    } else if (run_start > 0 && rows_left() > 0) {
+      log_info("Resuming: {} of {} rows are left.", format_count(rows_left()), format_count(source.rows.size()));
     }
+    // These files are written last, which would be a late time to learn that they cannot be.
+    if (rows_left() > 0 && writes_file()) output.require_writable();
+  }
+
+  // Until now, a job that cannot start has changed nothing.
+  void begin() {
+    if (std::exchange(has_begun, true)) return;
+    if (history.job != record) store.note(job_record(record));
+    if (starts_afresh) store.note(kFreshRecord);
+    store.sync();
+  }
+
+  void stream(bool is_last) {
+    std::string bytes;
+    const auto gather = [&](RowNumber, const RenderedRow& row) {
+      bytes += row.output.empty() ? row.errors : row.output;
+      if (bytes.size() > size_t{1} << 16) File::standard_output().append(std::exchange(bytes, {}));
+    };
+    is_last ? streamed->emit_rest(gather) : streamed->emit_ready(gather);
+    if (!bytes.empty()) File::standard_output().append(bytes);
+  }
+
+  RowCounts write_files() {
+    const JobProgress progress = runner->progress();
+    const bool is_unchanged = !has_begun && !history.outputs.empty() && history.outputs.back().is_delivered &&
+                              history.outputs.back().identity == record.identity;
+    std::optional<Rendering> rendering(std::in_place, source, store, lookup, run_start);
+    // A job that got nowhere has nothing to show, and must not clear away what it was to replace.
+    if (rows_left() > 0 && progress.new_answers == 0 && (!history.outputs.empty() || run_start == 0)) {
+      rendering->emit_rest([](RowNumber, const RenderedRow&) {});
+      return rendering->counts();
+    }
+    if (!is_unchanged || !output.is_current(source, *rendering, history)) {
+      begin();
+      output.write(source, rendering.emplace(source, store, lookup, run_start), store);
+    }
+    if (spec.prune && rows_left() == 0) {
+      log_info("{} stored answers that no row uses were deleted.",
+               format_count(store.keep_only(rendering->used(), rendering->successes())));
+    }
+    return rendering->counts();
   }
 
   const Stopwatch clock;
-  const JobSpec spec;
   const JobOutput output;
-  Journal journal;
-  JobSource source;
+  const std::unique_ptr<Journal> journal;
+  const JobSource source;
+  const JobSpec& spec = source.spec;
+  AnswerStore store;
+  const JournalHistory& history = store.history();
+  const double earlier_seconds;
+
   JobRecord record;
-  bool resumes = false;
+  Lookup lookup;  // For the output.
+  uint64_t run_start = 0;
+  bool starts_afresh = false;
   bool has_begun = false;
-  double earlier_seconds = 0;
-
-  std::vector<RowNumber> work;
-  std::optional<Plan> plan;
-  double planned_work = 0;
-
-  mutable std::mutex progress_mutex;
-  JobProgress progress;
-  JobSummary summary;
+  double read_seconds = 0;
+  std::optional<Runner> runner;
+  std::optional<Rendering> streamed;
 };
 
 Job::Job(JobSpec spec) : state_(std::make_unique<State>(std::move(spec))) {}
 
 Job::~Job() = default;
 
-bool Job::has_work() const { return !state_->work.empty(); }
+bool Job::has_work() const { return state_->rows_left() > 0; }
 
-bool Job::plan(const std::function<bool()>& should_stop) {
+void Job::run(const RunControl& control) {
   State& job = *state_;
-  if (job.plan) return true;
-  const Stopwatch planning;
-  job.plan = make_plan(job.source, job.work, should_stop);
-  job.summary.read_seconds += planning.seconds();
-  if (job.plan) job.planned_work = total_work(job.plan->order);
-  return job.plan.has_value();
-}
-
-void Job::run(Engine& engine, const RunControl& control) {
-  State& job = *state_;
-  if (!plan(control.should_stop)) return;
-  const Stopwatch running;
-  job.source.task->bind(engine, job.record.stamp);
-  job.begin();
-
   RunControl own = control;
   own.should_stop = [&] {
-    job.note_time(running);
+    if (job.has_begun && job.job_seconds() > job.history.seconds_spent + kSecondsBetweenTimeRecords)
+      job.store.note(spent_record(job.job_seconds()));
+    if (job.streamed) job.stream(/*is_last=*/false);
     return control.should_stop();
   };
-  const RowSink keep = [&](const PlannedRow& row, const RowResult& result, const Usage& usage) {
-    job.keep(row, result, usage);
-  };
-  job.summary.was_stopped = !run_rows(engine, *job.source.task, job.plan->order, own, keep);
-  job.journal.add_seconds_spent(job.job_seconds());
-  job.summary.run_seconds = running.seconds();
-}
-
-void Job::run_elsewhere(const RemoteRunner& runner, const std::function<bool()>& should_stop) {
-  State& job = *state_;
-  if (!plan(should_stop)) return;
-  const Stopwatch running;
-  const auto keep = [&](const PlannedRow& row, const RowResult& result, const Usage& usage) {
-    job.begin();
-    job.keep(row, result, usage);
-  };
-  const auto tick = [&] {
-    job.note_time(running);
-    return should_stop();
-  };
-  job.summary.was_stopped = !runner({*job.source.task, job.plan->order, job.record.stamp, keep, tick});
-  if (job.has_begun) job.journal.add_seconds_spent(job.job_seconds());
-  job.summary.run_seconds = running.seconds();
+  AnswerSettings settings{job.spec.batch.calls, job.record.stamp.created, control.background};
+  settings.calls.model_name = job.record.stamp.model_name;
+  settings.calls.now = job.record.stamp.template_time;
+  job.runner->run(own, settings, [&] { job.begin(); });
+  if (job.has_begun) job.store.note(spent_record(job.job_seconds()));
 }
 
 JobSummary Job::write_output() {
@@ -230,18 +188,28 @@ JobSummary Job::write_output() {
   const Stopwatch writing;
   const bool has_run = job.has_begun;
   job.source.input.check_for_growth();
-  std::optional<Grades> grades;
-  if (job.resumes && !has_run) grades = job.output.check(job.source, job.journal);
-  // A new job that never got to run has nothing to show, and must not clear away what it was to replace.
-  if (!grades && (has_run || job.resumes || job.work.empty())) {
-    job.begin();
-    grades = job.output.write(job.source, job.journal);
+  JobSummary summary;
+  if (job.spec.preview) {
+    Rendering rendering(job.source, job.store, job.lookup, job.run_start);
+    std::vector<std::string> lines;
+    rendering.emit_rest([&](RowNumber, const RenderedRow& row) { lines.push_back(row.output); });
+    File::standard_output().append(tabulate_preview(lines));
+    summary.counts = rendering.counts();
+  } else if (job.streamed) {
+    job.stream(/*is_last=*/job.rows_left() == 0);
+    summary.counts = job.streamed->counts();
+  } else {
+    summary.counts = job.write_files();
   }
-
-  JobSummary summary = job.summary;
-  job.count_outcomes(summary);
-  summary.grades = grades.value_or(Grades{});
-  summary.usage = progress().usage;
+  const JobProgress progress = job.runner->progress();
+  summary.rows = progress.rows;
+  summary.blank_rows = job.source.input.facts().blank_rows;
+  summary.short_rows = job.source.input.facts().short_rows;
+  summary.was_stopped = job.rows_left() > 0 || summary.counts.finished_rows < summary.rows;
+  summary.new_answers = progress.new_answers;
+  summary.usage = progress.usage;
+  summary.read_seconds = job.read_seconds + job.runner->ordering_seconds();
+  summary.run_seconds = job.runner->running_seconds();
   summary.write_seconds = writing.seconds();
   summary.seconds = job.clock.seconds();
   summary.job_seconds = job.earlier_seconds + (has_run ? summary.seconds : 0);
@@ -249,8 +217,7 @@ JobSummary Job::write_output() {
 }
 
 JobProgress Job::progress() const {
-  const std::scoped_lock lock(state_->progress_mutex);
-  JobProgress progress = state_->progress;
+  JobProgress progress = state_->runner->progress();
   progress.job_seconds = state_->job_seconds();
   return progress;
 }

@@ -12,9 +12,8 @@
 #include "base/log.h"
 #include "io/staged_file.h"
 #include "job/identity.h"
-#include "job/journal.h"
 #include "job/output.h"
-#include "table/parquet.h"
+#include "table/table_writer.h"
 
 namespace millrace {
 namespace {
@@ -24,22 +23,30 @@ struct ShardOutput {
   std::filesystem::path errors;  // Empty if it has none.
   std::string identity;
   Shard shard;
-  OutputRecord record;
+  OutputFacts record;
   std::string header;
 };
 
 ShardOutput examine_shard(const std::filesystem::path& path) {
   const std::string name = path.string();
-  const std::filesystem::path journal_path = journal_path_of(path);
+  const std::filesystem::path journal_path =
+      journal_path_of(is_symlink(path) && !exists(journal_path_of(path)) ? canonical(path) : path);
   if (!std::filesystem::exists(journal_path)) {
     fail("{} is missing. Copy each shard's journal along with its output.", journal_path.string());
   }
-  const Journal journal(journal_path, Journal::Access::read);
-  if (!journal.defect().empty()) fail("{} {}", journal_path.string(), journal.defect());
-  if (!journal.job() || journal.outputs().empty() || !journal.outputs().back().is_finished) {
+  Journal journal(journal_path, Journal::Access::read);
+  if (journal.format() == kForeignFormat) fail("{} {}", journal_path.string(), journal.defect());
+  JournalHistory history;
+  journal.replay([&](std::string_view record, uint64_t offset) { return history.take(record, offset); });
+  if (history.outputs.empty() || !history.outputs.back().facts.is_finished) {
     fail("the shard {} is unfinished. Run its command again to complete it.", name);
   }
-  ShardOutput output{.path = path, .identity = journal.job()->identity, .record = journal.outputs().back()};
+  ShardOutput output{.path = path, .identity = history.outputs.back().identity, .record = history.outputs.back().facts};
+  if (Json identity = parse_json(output.identity, name);
+      journal.format() == 1 && identity.value("--embed", Json()) != true) {
+    identity.erase("--pooling");  // It was named even where it had no bearing.
+    output.identity = dump_json(identity);
+  }
   const std::string shard = dump_json(parse_json(output.identity, name).value("--shard", Json()));
   if (std::sscanf(shard.c_str(), "\"%d/%d", &output.shard.index, &output.shard.count) != 2) {
     fail("{} does not say which shard it is", journal_path.string());
@@ -69,7 +76,7 @@ ShardOutput examine_shard(const std::filesystem::path& path) {
 // `shards` are in order of their numbers.
 void require_one_whole_job(std::span<const ShardOutput> shards) {
   // A retry may have raised one shard's limit.
-  constexpr std::string_view kMayDiffer[] = {"--shard", "--max-tokens"};
+  constexpr std::string_view kMayDiffer[] = {"--shard", "--deterministic", "--max-tokens"};
   const ShardOutput& first = shards.front();
   const Json identity = parse_json(first.identity, "a journal");
   for (const ShardOutput& other : shards) {
@@ -84,7 +91,7 @@ void require_one_whole_job(std::span<const ShardOutput> shards) {
       fail("{} and {} are not shards of one job. What differs: {}.", first.path.string(), other.path.string(),
            fmt::join(changes, "; "));
     }
-    if (!identity_changes(identity, other_identity, std::span(kMayDiffer).first(1)).empty()) {
+    if (!identity_changes(identity, other_identity, std::span(kMayDiffer).first(2)).empty()) {
       log_warning("{} and {} ran with different values of --max-tokens", first.path.string(), other.path.string());
     }
   }
@@ -120,7 +127,8 @@ void append_file(const std::filesystem::path& path, uint64_t offset, StagedFile&
 }
 
 void append_outputs(std::span<const ShardOutput> shards, StagedFile& target) {
-  if (!has_parquet_extension(target.path())) {
+  const TableFormat format = find_table_format(shards.front().path).value_or(TableFormat::jsonl);
+  if (format != TableFormat::parquet && format != TableFormat::xlsx) {
     for (const ShardOutput& shard : shards) {
       append_file(shard.path, shard.shard.index == 0 ? 0 : shard.record.header_bytes, target);
     }
@@ -128,8 +136,8 @@ void append_outputs(std::span<const ShardOutput> shards, StagedFile& target) {
   }
   std::vector<File> parts;
   for (const ShardOutput& shard : shards) parts.emplace_back(shard.path, O_RDONLY);
-  join_parquet(parts, std::filesystem::absolute(target.path()).parent_path(),
-               [&](std::string_view bytes) { target.append(bytes); });
+  join_packed_tables(format, parts, std::filesystem::absolute(target.path()).parent_path(),
+                     [&](std::string_view bytes) { target.append(bytes); });
 }
 
 }  // namespace
@@ -147,8 +155,8 @@ JoinSummary join_shards(std::span<const std::filesystem::path> paths, const std:
   require_free(output, shards, overwrite);
   require_free(default_errors_path(output), shards, overwrite);
 
-  StagedFile joined(writable_path(output));
-  StagedFile errors(default_errors_path(output));
+  StagedFile joined(writable_path(output), common_perms(paths));
+  StagedFile errors(default_errors_path(output), common_perms(paths));
   JoinSummary summary;
   append_outputs(shards, joined);
   for (const ShardOutput& shard : shards) {

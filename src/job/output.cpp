@@ -1,85 +1,41 @@
 #include "job/output.h"
 
 #include <fcntl.h>
-#include <fmt/format.h>
+#include <sys/file.h>
 
 #include <algorithm>
-#include <functional>
+#include <utility>
 #include <vector>
 
 #include "base/log.h"
-#include "base/progress.h"
-#include "base/thread_pool.h"
+#include "io/claim.h"
 #include "io/staged_file.h"
-#include "table/column_names.h"
-#include "table/parquet.h"
+#include "table/table_writer.h"
 
 namespace millrace {
 namespace {
 
 namespace fs = std::filesystem;
 
-void count_grade(RenderedRow::Grade grade, Grades& grades) {
-  grades.graded += grade != RenderedRow::Grade::none ? 1 : 0;
-  grades.right += grade == RenderedRow::Grade::right ? 1 : 0;
-  grades.unknown_labels += grade == RenderedRow::Grade::unknown_label ? 1 : 0;
-}
-
-Grades render_rows(const JobSource& source, const Journal& journal, std::span<const RowNumber> rows, bool with_errors,
-                   const std::function<void(const RenderedRow&)>& emit) {
-  Grades grades;
-  ThreadPool pool(row_thread_count());
-  Progress progress("Writing", std::ssize(rows), "rows");
-  while (!rows.empty()) {
-    const auto batch = first_batch(rows, [&](RowNumber row) { return source.input.size(row) + journal.size(row); });
-    std::vector<RenderedRow> rendered(batch.size());
-    pool.parallel_for(std::ssize(batch),
-                      [&](int64_t i, int) { rendered[i] = source.task->render(batch[i], journal.read(batch[i])); });
-    for (RenderedRow& row : rendered) {
-      if (!with_errors) row.errors.clear();
-      count_grade(row.grade, grades);
-      emit(row);
-    }
-    rows = rows.subspan(batch.size());
-    progress.advance(std::ssize(batch));
-  }
-  return grades;
-}
-
-// Whether the file is absent, empty, or as the job once wrote it.
-bool is_replaceable(const fs::path& path, const Journal& journal) {
-  if (!fs::exists(path) || fs::file_size(path) == 0) return true;
-  const std::string digest = digest_of_file(path);
-  return std::ranges::any_of(journal.outputs(), [&](const OutputRecord& output) {
-    return output.digest == digest || output.errors_digest == digest;
-  });
-}
-
-void move_aside(const fs::path& path) {
-  fs::path aside = with_suffix(path, ".saved");
-  for (int copy = 2; fs::exists(aside); ++copy) aside = with_suffix(path, fmt::format(".saved{}", copy));
-  fs::rename(path, aside);
-  log_warning("{} was not as this job left it, and is kept as {}.", path.string(), aside.string());
-}
+bool holds_anything(const fs::path& path) { return fs::exists(path) && fs::file_size(path) > 0; }
 
 // A file that is only the start of the right one is a torn copy. Any other change is somebody's work.
-void deliver(StagedFile& staged, const Journal& journal, bool was_delivered, bool keeps_empty) {
-  const fs::path& path = staged.path();
-  if (!is_replaceable(path, journal) && !staged.starts_with(File(path, O_RDONLY))) {
-    if (was_delivered) {
-      log_warning(
-          "{} has changed since the job wrote it, and is left as it is. If you move it away, the same command "
-          "writes it again.",
-          path.string());
-      return;
-    }
-    move_aside(path);
-  }
-  if (keeps_empty || !staged.empty()) {
-    staged.publish();
-  } else {
-    fs::remove(path);
-  }
+bool is_somebodys_work(const StagedFile& staged, const JournalHistory& history) {
+  if (!holds_anything(staged.path())) return false;
+  const std::string digest = digest_of_file(staged.path());
+  const auto is_it = [&](const OutputRecord& output) {
+    return output.facts.digest == digest || output.facts.errors_digest == digest;
+  };
+  return std::ranges::none_of(history.outputs, is_it) && !staged.starts_with(File(staged.path(), O_RDONLY));
+}
+
+// It is a copy that stays, so that the new file takes the mode of the old.
+void keep_aside(const fs::path& path) {
+  const fs::path aside = free_name_aside(path);
+  std::error_code no_links;
+  fs::create_hard_link(path, aside, no_links);
+  if (no_links) fs::copy_file(path, aside);
+  log_warning("{} was not as this job left it, and is kept as {}.", path.string(), aside.string());
 }
 
 }  // namespace
@@ -95,124 +51,155 @@ fs::path writable_path(const fs::path& path) {
   return target;
 }
 
+fs::path journal_path_of(const fs::path& output) { return with_suffix(output, ".journal"); }
+
 fs::path default_errors_path(const fs::path& output) { return with_suffix(output, ".errors.jsonl"); }
 
 std::string digest_of_file(const fs::path& path) {
   return (fs::exists(path) ? File(path, O_RDONLY).digest() : digest_of("")).hex();
 }
 
-struct JobOutput::Rendition {
-  OutputRecord record;  // Without its digests.
-  Grades grades;
-};
-
-JobOutput::JobOutput(const JobSpec& spec)
-    : output_(writable_path(spec.output)),
-      is_parquet_(has_parquet_extension(spec.output)),
-      has_embeddings_(spec.table && spec.table->embed),
-      keeps_formulas_(spec.table && !spec.table->escape_formulas) {
-  const std::u32string extension = fold_case(spec.output.extension().string());
-  if (!spec.table && (is_parquet_ || extension == U".csv" || extension == U".tsv")) {
-    fail_usage("a batch file's results are JSON Lines, not {}. If the input is a table, give --prompt",
-               spec.output.extension().string());
-  }
-  if (is_parquet_) require_parquet_writer(output_);
-  std::vector<fs::path> written = {output_, journal_path_of(output_), with_suffix(output_, kStagingSuffix)};
-  if (!spec.errors.empty() || !spec.table) {
-    errors_ = writable_path(spec.errors.empty() ? default_errors_path(spec.output) : spec.errors);
-    if (std::ranges::any_of(written, [&](const fs::path& path) { return is_same_file(path, errors_); })) {
+JobOutput::JobOutput(const JobSpec& spec) : journal_(spec.journal) {
+  if (!spec.output.empty() && spec.output != "-") {
+    output_ = writable_path(spec.output);
+    if (journal_.empty()) journal_ = journal_path_of(output_);
+    if (spec.is_table()) {
+      require_table_format(spec.output);
+    } else if (find_table_format(spec.output).value_or(TableFormat::jsonl) != TableFormat::jsonl) {
+      fail_usage("a batch file's results are JSON Lines, not {}. If the input is a table, give --prompt",
+                 spec.output.extension().string());
+    }
+    if (!spec.errors.empty() || !spec.is_table())
+      errors_ = writable_path(spec.errors.empty() ? default_errors_path(spec.output) : spec.errors);
+    if (is_same_file(journal_, output_)) fail_usage("--journal needs a file of its own, not {}", journal_.string());
+    if (!errors_.empty() && (is_same_file(errors_, output_) || is_same_file(errors_, journal_)))
       fail_usage("--errors needs a file of its own, not {}", errors_.string());
-    }
-    written.insert(written.end(), {errors_, with_suffix(errors_, kStagingSuffix)});
   }
-  for (const fs::path& path : written) {
-    if (is_same_file(path, spec.input == "-" ? "/dev/stdin" : spec.input)) {
-      fail("{} is the job's input, and would be overwritten. Choose another output.", path.string());
+  std::vector<fs::path> inputs;
+  for (const InputFile& file : list_input_files(spec.input))
+    inputs.push_back(file.path == "-" ? "/dev/stdin" : file.path);
+  most_open_ = common_perms(inputs);
+  for (const auto& [path, flag] : {std::pair(output_, "--output"), {journal_, "the journal"}, {errors_, "--errors"}}) {
+    if (path.empty()) continue;
+    const auto is_it = [&](const fs::path& input) { return is_same_file(path, input); };
+    if (would_be_input(path, spec.input) || (fs::exists(path) && std::ranges::any_of(inputs, is_it))) {
+      fail("{} is the job's input, or would be among its inputs. Choose another output.", path.string());
     }
+    require_apart(path, flag, spec.input.paths);
+    require_apart(path, flag, spec.files_read);
   }
 }
 
-void JobOutput::require_unclaimed(const Journal& journal) const {
+void JobOutput::require_unclaimed() const {
   for (const fs::path& path : {output_, errors_}) {
-    if (is_replaceable(path, journal)) continue;
-    fail("{} already exists, and no journal says that this job wrote it. Choose another output, or give --overwrite.",
-         path.string());
+    if (holds_anything(path))
+      fail("{} already exists, and no journal says that this job wrote it. Choose another output, or give --overwrite.",
+           path.string());
   }
 }
 
-void JobOutput::remove() const {
-  fs::remove(output_);
-  if (!errors_.empty()) fs::remove(errors_);
-}
-
-JobOutput::Rendition JobOutput::render(const JobSource& source, const Journal& journal,
-                                       const std::function<void(const RenderedRow&)>& emit) const {
-  std::vector<RowNumber> rows = source.rows;
-  std::erase_if(rows, [&](RowNumber row) { return journal.outcome(row) == Outcome::pending; });
-  Rendition rendition;
-  OutputRecord& record = rendition.record;
-  record.rows = std::ssize(rows);
-  record.failed_rows = std::ranges::count(rows, Outcome::failed, [&](RowNumber row) { return journal.outcome(row); });
-  record.is_finished = rows.size() == source.rows.size();
-  record.keeps_formulas = keeps_formulas_;
-  if (record.failed_rows > 0) record.errors_name = errors_.filename().string();
-
-  const std::string header = source.task->header();
-  if (!is_parquet_) {
-    record.header_bytes = header.size();
-    emit({.output = header});
-    rendition.grades = render_rows(source, journal, rows, !errors_.empty(), emit);
-    return rendition;
+void JobOutput::require_writable() const {
+  for (const fs::path& path : {output_, errors_}) {
+    if (!path.empty()) require_writable_folder_of(path);
   }
-  const fs::path folder = fs::absolute(output_).parent_path();
-  File lines = File::scratch(folder);
-  lines.append(header);
-  rendition.grades = render_rows(source, journal, rows, !errors_.empty(), [&](const RenderedRow& row) {
-    lines.append(row.output);
-    emit({.errors = row.errors});
-  });
-  lines_to_parquet({lines, rows, source.input.unchanged_parquet(), has_embeddings_}, folder,
-                   [&](std::string_view bytes) { emit({.output = std::string(bytes)}); });
-  return rendition;
 }
 
-std::optional<Grades> JobOutput::check(const JobSource& source, const Journal& journal) const {
-  if (journal.outputs().empty() || !fs::exists(output_)) return std::nullopt;
+const OutputRecord* JobOutput::record_on_disk(const JournalHistory& history) const {
+  if (history.outputs.empty() || !holds_anything(output_)) return nullptr;
+  const std::string digest = history.outputs.size() > 1 ? digest_of_file(output_) : "";
+  const auto found = std::find_if(history.outputs.rbegin(), history.outputs.rend(),
+                                  [&](const OutputRecord& output) { return output.facts.digest == digest; });
+  return found != history.outputs.rend() ? &*found : &history.outputs.back();
+}
+
+OutputFacts JobOutput::render(const JobSource& source, Rendering& rendering, const ByteSink& output,
+                              const ByteSink& errors) const {
+  const TableWriter* writer = source.task->writer();
+  std::string buffer = writer != nullptr ? writer->header() : "";
+  OutputFacts facts{.keeps_formulas = !source.spec.escape_formulas};
+  if (writer == nullptr || !writer->needs_packing()) {
+    facts.header_bytes = buffer.size();
+    output(buffer);
+    rendering.emit_rest([&](RowNumber, const RenderedRow& row) {
+      output(row.output);
+      if (!errors_.empty()) errors(row.errors);
+    });
+  } else {
+    File written = File::scratch(scratch_folder_of(source.spec));
+    std::vector<RowNumber> rows;
+    rendering.emit_rest([&](RowNumber number, const RenderedRow& row) {
+      rows.push_back(number);
+      if ((buffer += row.output).size() > size_t{1} << 20) written.append(std::exchange(buffer, {}));
+      if (!errors_.empty()) errors(row.errors);
+    });
+    written.append(buffer);
+    writer->pack(written, rows, output);
+  }
+  facts.rows = rendering.counts().finished_rows;
+  facts.failed_rows = rendering.counts().failed_rows;
+  facts.is_finished = facts.rows == source.rows.size();
+  if (facts.failed_rows > 0) facts.errors_name = errors_.filename().string();
+  return facts;
+}
+
+bool JobOutput::is_current(const JobSource& source, Rendering& rendering, const JournalHistory& history) const {
   Digester output;
   Digester errors;
-  Rendition rendition = render(source, journal, [&](const RenderedRow& row) {
-    output.add(row.output);
-    errors.add(row.errors);
-  });
-  OutputRecord& record = rendition.record;
-  record.digest = output.digest().hex();
-  record.errors_digest = errors.digest().hex();
-  const bool is_current = record == journal.outputs().back() && record.digest == digest_of_file(output_) &&
-                          record.errors_digest == digest_of_file(errors_);
-  return is_current ? std::optional(rendition.grades) : std::nullopt;
+  OutputFacts facts = render(
+      source, rendering, [&](std::string_view bytes) { output.add(bytes); },
+      [&](std::string_view bytes) { errors.add(bytes); });
+  facts.digest = output.digest().hex();
+  facts.errors_digest = errors.digest().hex();
+  return facts == history.outputs.back().facts && fs::exists(output_) && facts.digest == digest_of_file(output_) &&
+         facts.errors_digest == digest_of_file(errors_);
 }
 
-Grades JobOutput::write(const JobSource& source, Journal& journal) const {
-  StagedFile output(output_);
+void JobOutput::write(const JobSource& source, Rendering& rendering, AnswerStore& store) const {
+  const JobSpec& spec = source.spec;
+  StagedFile output(output_, most_open_);
   std::optional<StagedFile> errors;
-  if (!errors_.empty()) errors.emplace(errors_);
-  Rendition rendition = render(source, journal, [&](const RenderedRow& row) {
-    output.append(row.output);
-    if (errors) errors->append(row.errors);
-  });
-  OutputRecord& record = rendition.record;
-  record.digest = output.seal().hex();
-  record.errors_digest = (errors ? errors->seal() : digest_of("")).hex();
+  if (!errors_.empty()) errors.emplace(errors_, most_open_);
+  OutputFacts facts = render(
+      source, rendering, [&](std::string_view bytes) { output.append(bytes); },
+      [&](std::string_view bytes) { errors->append(bytes); });
+  facts.digest = output.seal().hex();
+  facts.errors_digest = (errors ? errors->seal() : digest_of("")).hex();
 
-  const bool was_delivered = record.is_finished && !journal.outputs().empty() && journal.outputs().back() == record;
-  if (const std::string earlier = journal.outputs().empty() ? "" : journal.outputs().back().errors_name;
-      !earlier.empty() && earlier != errors_.filename()) {
-    log_warning("{} is from an earlier run, with another --errors, and is no longer kept up to date.", earlier);
+  const JournalHistory& history = store.history();
+  const std::optional<OutputRecord> last =
+      history.outputs.empty() ? std::nullopt : std::optional(history.outputs.back());
+  const bool was_delivered = facts.is_finished && last && last->facts == facts && last->is_delivered;
+  if (last && !last->facts.errors_name.empty() && last->facts.errors_name != errors_.filename()) {
+    log_warning("{} is from an earlier run, with another --errors, and is no longer kept up to date.",
+                last->facts.errors_name);
   }
-  if (!was_delivered) journal.add_output(record);
-  if (errors) deliver(*errors, journal, was_delivered, /*keeps_empty=*/false);
-  deliver(output, journal, was_delivered, /*keeps_empty=*/true);
-  return rendition.grades;
+  const auto deliver = [&](StagedFile& staged, bool keeps_empty) {
+    if ((last || !spec.overwrite) && is_somebodys_work(staged, history)) {
+      if (was_delivered && !spec.overwrite) {
+        return log_warning(
+            "{} has changed since the job wrote it, and is left as it is. With --overwrite it is kept aside and "
+            "written again.",
+            staged.path().string());
+      }
+      keep_aside(staged.path());
+    }
+    keeps_empty || !staged.empty() ? staged.publish() : static_cast<void>(fs::remove(staged.path()));
+  };
+
+  // Shards that end together take turns, so that each sees what the other wrote.
+  const File folder(fs::absolute(errors_.empty() ? output_ : errors_).parent_path(), O_RDONLY | O_DIRECTORY);
+  if (errors && spec.selection.shard.count > 1) {
+    flock(folder.descriptor(), LOCK_EX);
+    if (!last && !spec.overwrite && holds_anything(errors_))
+      fail("{} has appeared while this shard ran. Give each shard its own --errors, and run it again.",
+           errors_.string());
+  }
+  store.note(output_record(facts, store.ranges_of(rendering.successes())));
+  store.sync();
+  if (errors) deliver(*errors, /*keeps_empty=*/false);
+  deliver(output, /*keeps_empty=*/true);
+  store.note(kDeliveredRecord);
+  store.sync();
 }
 
 }  // namespace millrace

@@ -1,52 +1,48 @@
-// A job's output and errors files. They are made from the input and the journal, in input order, and nothing that
-// the job did not write itself is ever replaced.
+// A job's output and errors files. They are made from the input and the stored answers, and nothing that the job did
+// not write itself is ever lost to them.
 #pragma once
 
 #include <filesystem>
-#include <functional>
-#include <optional>
 #include <string>
 
-#include "job/journal.h"
-#include "job/summary.h"
-#include "job/task.h"
+#include "job/rendering.h"
 
 namespace millrace {
 
 class JobOutput {
  public:
-  // Throws if a path cannot be written, or if writing it would touch the input.
+  // Throws if a path cannot be written, or if writing it would touch what the job reads.
   explicit JobOutput(const JobSpec& spec);
 
-  const std::filesystem::path& path() const { return output_; }
-  const std::filesystem::path& errors_path() const { return errors_; }  // Empty if failed rows get no file.
+  bool is_file() const { return !output_.empty(); }
+  const std::filesystem::path& journal_path() const { return journal_; }  // Empty if the job keeps none.
+  const std::filesystem::path& errors_path() const { return errors_; }    // Empty if failed rows get no file.
+  std::filesystem::perms most_open() const { return most_open_; }
 
-  // Throws if either file holds something that `journal` does not know of.
-  void require_unclaimed(const Journal& journal) const;
-  void remove() const;
+  void require_unclaimed() const;  // Throws if either file holds anything.
+  void require_writable() const;
 
-  // Whether the files on the disk are exactly what `write` would make, and the journal knows it. If so, returns
-  // the grades. Changes nothing.
-  std::optional<Grades> check(const JobSource& source, const Journal& journal) const;
+  // The record of the output that is on the disk, or of which that is an edited copy. Null if there is no file.
+  const OutputRecord* record_on_disk(const JournalHistory& history) const;
 
-  // Writes the rows that are finished.
-  Grades write(const JobSource& source, Journal& journal) const;
+  // Both use `rendering` up. The first says whether the files are exactly what the second would make.
+  bool is_current(const JobSource& source, Rendering& rendering, const JournalHistory& history) const;
+  void write(const JobSource& source, Rendering& rendering, AnswerStore& store) const;
 
  private:
-  struct Rendition;
-  Rendition render(const JobSource& source, const Journal& journal,
-                   const std::function<void(const RenderedRow&)>& emit) const;
+  OutputFacts render(const JobSource& source, Rendering& rendering, const ByteSink& output,
+                     const ByteSink& errors) const;
 
   std::filesystem::path output_;
   std::filesystem::path errors_;
-  bool is_parquet_;
-  bool has_embeddings_;
-  bool keeps_formulas_;
+  std::filesystem::path journal_;
+  std::filesystem::perms most_open_;
 };
 
 // Throws unless a file can be made there. Follows a link, since renaming onto it would leave its target stale.
 std::filesystem::path writable_path(const std::filesystem::path& path);
 
+std::filesystem::path journal_path_of(const std::filesystem::path& output);
 std::filesystem::path default_errors_path(const std::filesystem::path& output);
 
 // In hex. An absent file counts as an empty one.

@@ -1,205 +1,189 @@
 #include "job/runner.h"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
-#include <condition_variable>
-#include <deque>
-#include <exception>
-#include <memory>
-#include <mutex>
-#include <optional>
+#include <numeric>
 #include <thread>
-#include <unordered_map>
 #include <utility>
 
-#include "engine/engine.h"
+#include "base/log.h"
+#include "base/progress.h"
+#include "base/stopwatch.h"
 
 namespace millrace {
-namespace {
 
-constexpr int64_t kMaxTokensInFlight = int64_t{16} << 20;
-constexpr std::chrono::milliseconds kRunnerTick{100};
-
-// A row between its preparation and its result.
-struct Flight {
-  size_t index = 0;
-  PreparedRow prepared;
-  CallResult answer;  // The engine's output thread alone touches it until it is complete.
-  int64_t sequences = 0;
-  int64_t tokens = 0;
+// A row, from its start until this turn's model has nothing more to do for it.
+struct Runner::Visit {
+  PlannedRow row;
+  std::atomic<int> awaited = 0;
+  std::atomic<bool> has_failed = false;
+  bool ends_with_these = false;  // Once the awaited answers are there, the row is finished.
 };
 
-// Shared with the engine's sinks, which may outlive the run.
-struct Mailbox {
-  std::mutex mutex;
-  std::condition_variable work_arrived;
-  std::deque<std::shared_ptr<Flight>> answered;
-};
+Runner::Runner(const JobSource& source, AnswerStore& store, Lookup lookup, Census census)
+    : source_(source),
+      store_(store),
+      lookup_(lookup),
+      is_pending_(std::move(census.is_pending)),
+      progress_{.rows = source.rows.size(), .finished_rows = census.finished_rows, .failed_rows = census.failed_rows} {}
 
-class Runner {
- public:
-  Runner(Engine& engine, const JobTask& task, std::span<const PlannedRow> rows, bool background, const RowSink& sink)
-      : engine_(engine),
-        task_(task),
-        rows_(rows),
-        background_(background),
-        sink_(sink),
-        // One full batch runs, one is planned behind it, and one waits, so that admission never finds the queue empty.
-        max_sequences_(std::max(3 * engine.info().max_num_seqs, 64)) {}
+bool Runner::run(const RunControl& control, const AnswerSettings& settings, const std::function<void()>& begin) {
+  return std::ranges::all_of(source_.task->model_turns(), [&](size_t model) {
+    model_ = model;
+    return take_turn(control, settings, begin);
+  });
+}
 
-  ~Runner() {
-    join_workers();
-    for (const auto& [index, ids] : submitted_) {
-      for (const RequestId id : ids) engine_.cancel(id);
-    }
+bool Runner::take_turn(const RunControl& control, const AnswerSettings& settings, const std::function<void()>& begin) {
+  {
+    const std::scoped_lock lock(mutex_);
+    answerer_.reset();
+    progress_.passed_rows = progress_.finished_rows;
+    progress_.share_done = 0;
+    progress_.turn_usage = {};
   }
-
-  bool run(const RunControl& control) {
-    // A CPU engine needs the cores itself, and takes rows slowly.
-    const int threads = std::max(1, engine_.info().is_gpu ? row_thread_count() - 2 : row_thread_count() / 4);
-    for (int i = 0; i < threads; ++i) workers_.emplace_back([this] { work(); });
-    for (bool is_over = false; !is_over;) is_over = control.should_stop() || wait_for_end();
-    join_workers();
-    if (failure_) std::rethrow_exception(failure_);
-    return ended_ == rows_.size();
-  }
-
- private:
-  bool wait_for_end() {
-    std::unique_lock lock(mailbox_->mutex);
-    return run_ended_.wait_for(lock, kRunnerTick, [this] { return failure_ || ended_ == rows_.size(); });
-  }
-
-  void join_workers() {
-    {
-      const std::scoped_lock lock(mailbox_->mutex);
-      is_closing_ = true;
-    }
-    mailbox_->work_arrived.notify_all();
-    workers_.clear();
-  }
-
-  bool can_start() const {
-    return !is_closing_ && next_ < rows_.size() && sequences_ < max_sequences_ && tokens_ < kMaxTokensInFlight;
-  }
-
-  // Answers come before new rows, and are all recorded before a worker leaves.
-  void work() {
-    std::unique_lock lock(mailbox_->mutex);
-    try {
-      while (true) {
-        mailbox_->work_arrived.wait(lock, [this] { return is_closing_ || !mailbox_->answered.empty() || can_start(); });
-        if (!mailbox_->answered.empty()) {
-          const std::shared_ptr<Flight> flight = std::move(mailbox_->answered.front());
-          mailbox_->answered.pop_front();
-          lock.unlock();
-          conclude(*flight);
-        } else if (can_start()) {
-          const size_t index = next_++;
-          lock.unlock();
-          start(index);
-        } else {
-          return;
-        }
-        lock.lock();
+  // The model loads as soon as a row is known to need it, while the rest are put in order.
+  std::future<std::shared_ptr<Answerer>> loading;
+  const auto load = [&] {
+    if (loading.valid() || answerer_) return;
+    std::packaged_task open(
+        [open = control.open, model = source_.task->models()[model_], settings] { return open(model, settings); });
+    loading = open.get_future();
+    control.opens_at_once ? open() : std::thread(std::move(open)).detach();
+  };
+  const int64_t rows_to_pass = std::max<int64_t>(progress_.rows - progress_.finished_rows, 1);
+  for (RowNumber first = 0; first < source_.rows.size(); first += kWindowRows) {
+    const int64_t passed_before = progress_.passed_rows;
+    const std::optional<std::vector<PlannedRow>> order = order_window(first, load, control.should_stop);
+    if (!order) return false;
+    if (order->empty()) continue;
+    if (loading.valid()) {
+      while (loading.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
+        if (control.should_stop()) return false;
       }
-    } catch (...) {
-      if (!lock.owns_lock()) lock.lock();
-      if (!failure_) failure_ = std::current_exception();
-      run_ended_.notify_one();
+      std::shared_ptr<Answerer> answerer = loading.get();
+      source_.task->check(model_, *answerer);
+      begin();
+      const std::scoped_lock lock(mutex_);
+      answerer_ = std::move(answerer);
+      ++progress_.turn;
     }
-  }
+    const double work =
+        std::transform_reduce(order->begin(), order->end(), 0.0, std::plus(), std::mem_fn(&PlannedRow::work));
+    share_of_work_ = static_cast<double>(std::ssize(*order) + progress_.passed_rows - passed_before) /
+                     static_cast<double>(rows_to_pass) / work;
 
-  void start(size_t index) {
-    const auto flight = std::make_shared<Flight>();
-    flight->index = index;
-    std::vector<RequestId> ids;
-    try {
-      flight->prepared = task_.prepare(rows_[index].row);
-      submit(flight, ids);
-    } catch (const Error& error) {
-      for (const RequestId id : ids) engine_.cancel(id);
-      if (error.kind() == ErrorKind::failure) throw;
-      end(*flight, task_.reject(error), {});
-      return;
-    }
-    const std::scoped_lock lock(mailbox_->mutex);
-    if (const auto entry = submitted_.find(index); entry != submitted_.end()) entry->second = std::move(ids);
+    const Stopwatch running;
+    const double seconds_before = running_seconds_;
+    const auto should_stop = [&] {
+      running_seconds_ = seconds_before + running.seconds();
+      return control.should_stop();
+    };
+    Pump pump(*answerer_);
+    pump_ = &pump;
+    const bool is_done =
+        pump.run(order->size(), [&](size_t place) { advance(std::make_shared<Visit>((*order)[place])); }, should_stop);
+    running_seconds_ = seconds_before + running.seconds();
+    if (!is_done) return false;
   }
+  return true;
+}
 
-  void submit(const std::shared_ptr<Flight>& flight, std::vector<RequestId>& ids) {
-    Call& call = flight->prepared.call;
-    flight->answer = CallResult(call.requests);
-    flight->sequences = std::ssize(flight->answer.choices());
-    flight->tokens = flight->answer.usage().prompt_tokens;
+std::optional<std::vector<PlannedRow>> Runner::order_window(RowNumber first, const std::function<void()>& load,
+                                                            const std::function<bool()>& should_stop) {
+  const Stopwatch ordering;
+  const RowNumber end = std::min<uint64_t>(uint64_t{first} + kWindowRows, source_.rows.size());
+  std::optional<Progress> bar;
+  if (!answerer_) bar.emplace("Planning", end - first, "rows");
+  std::optional<RowNumber> first_blank;
+  const auto trace = [&](RowNumber index, Trail& trail) {
+    trail = {.store = &store_, .lookup = lookup_};
+    if (is_pending_[index]) source_.task->trace(source_.rows[index], trail);
+  };
+  const auto note = [&](RowNumber index, const Trail& trail, bool is_planned) {
+    if (bar && index % 1024 == 0) bar->set_done(index - first);
+    if (is_planned) load();
+    if (is_planned && trail.is_blank && blank_rows_++ == 0) first_blank = source_.rows[index];
+    if (is_planned || !is_pending_[index]) return;
+    const std::scoped_lock lock(mutex_);
+    ++progress_.passed_rows;
+    if (trail.needs.empty()) finish_row(index, trail.error.has_value());
+  };
+  auto order = order_rows(source_, {first, end, model_, source_.spec.output == "-", trace, note, should_stop});
+  if (first_blank) {
+    log_warning("the prompt's columns are empty in {} of the rows (the first at {}). They are run as they are.",
+                format_count(blank_rows_), source_.input.place(*first_blank));
+  }
+  ordering_seconds_ += ordering.seconds();
+  return order;
+}
+
+void Runner::advance(const VisitPtr& visit) {
+  Trail trail{.store = &store_, .lookup = lookup_};
+  source_.task->trace(source_.rows[visit->row.index], trail);
+  const size_t for_others = std::erase_if(trail.needs, [this](const Need& need) { return need.model != model_; });
+  if (trail.needs.empty()) return leave(*visit, for_others == 0, trail.error.has_value());
+  visit->ends_with_these = for_others == 0 && !trail.may_need_more;
+  visit->has_failed = trail.error.has_value();
+  visit->awaited = static_cast<int>(trail.needs.size());
+  for (Need& need : trail.needs) ask(std::move(need), visit);
+}
+
+void Runner::ask(Need need, const VisitPtr& visit) {
+  const Digest flight{need.key.question.high ^ checksum_of(need.key.overflow, need.key.limit), need.key.question.low};
+  {
+    const std::scoped_lock lock(mutex_);
+    std::vector<VisitPtr>& waiting = flights_[flight];
+    waiting.push_back(visit);
+    if (waiting.size() > 1) return;
+  }
+  // An equal question may have been answered since the row was traced.
+  if (const std::optional<StoredAnswer> stored = store_.find(need.key, lookup_))
+    return land(flight, stored->answer.error.has_value());
+  pump_->ask(std::move(need.inquiry), [this, flight, key = std::move(need.key)](const Answer& answer) {
+    throw_if_fatal(answer);
+    store_.add(key, answer);
     {
-      const std::scoped_lock lock(mailbox_->mutex);
-      sequences_ += flight->sequences;
-      tokens_ += flight->tokens;
-      submitted_[flight->index];
+      const std::scoped_lock lock(mutex_);
+      ++progress_.new_answers;
+      progress_.usage += answer.usage;
+      progress_.turn_usage += answer.usage;
     }
-    const bool shows_prompt = call.format.echo || call.format.return_token_ids;
-    for (size_t i = 0, count = call.requests.size(); i < count; ++i) {
-      Request request = shows_prompt ? Request(call.requests[i]) : std::move(call.requests[i]);
-      request.background = background_;
-      ids.push_back(engine_.submit(std::move(request), [mailbox = mailbox_, flight, i](Event event) {
-        if (event.finish == FinishReason::cancelled || !flight->answer.add(i, std::move(event))) return;
-        const std::scoped_lock lock(mailbox->mutex);
-        mailbox->answered.push_back(flight);
-        mailbox->work_arrived.notify_one();
-      }));
-    }
+    land(flight, answer.error.has_value());
+  });
+}
+
+void Runner::land(Digest flight, bool has_failed) {
+  std::unique_lock lock(mutex_);
+  const auto waiting = flights_.extract(flight);
+  lock.unlock();
+  for (const VisitPtr& visit : waiting.mapped()) {
+    if (has_failed) visit->has_failed = true;
+    if (--visit->awaited > 0) continue;
+    visit->ends_with_these ? leave(*visit, true, visit->has_failed) : advance(visit);
   }
+}
 
-  void conclude(const Flight& flight) {
-    const std::optional<Error>& refusal = flight.answer.error();
-    RowResult result;
-    try {
-      if (refusal) throw Error(*refusal);
-      result = task_.conclude(flight.prepared, flight.answer);
-    } catch (const Error& error) {
-      if (error.kind() == ErrorKind::failure) throw;
-      result = task_.reject(error);
-    }
-    end(flight, result, flight.answer.usage());
-  }
+void Runner::leave(const Visit& visit, bool is_finished, bool has_failed) {
+  const std::scoped_lock lock(mutex_);
+  ++progress_.passed_rows;
+  progress_.share_done += visit.row.work * share_of_work_;
+  if (is_finished) finish_row(visit.row.index, has_failed);
+}
 
-  void end(const Flight& flight, const RowResult& result, const Usage& usage) {
-    sink_(rows_[flight.index], result, usage);
-    const std::scoped_lock lock(mailbox_->mutex);
-    submitted_.erase(flight.index);
-    sequences_ -= flight.sequences;
-    tokens_ -= flight.tokens;
-    if (can_start()) mailbox_->work_arrived.notify_one();
-    if (++ended_ == rows_.size()) run_ended_.notify_one();
-  }
+// With the mutex held.
+void Runner::finish_row(RowNumber index, bool has_failed) {
+  is_pending_[index] = false;
+  ++progress_.finished_rows;
+  progress_.failed_rows += has_failed ? 1 : 0;
+}
 
-  Engine& engine_;
-  const JobTask& task_;
-  const std::span<const PlannedRow> rows_;
-  const bool background_;
-  const RowSink& sink_;
-  const int64_t max_sequences_;
-  const std::shared_ptr<Mailbox> mailbox_ = std::make_shared<Mailbox>();
-
-  // Guarded by the mailbox's mutex.
-  std::condition_variable run_ended_;
-  std::unordered_map<size_t, std::vector<RequestId>> submitted_;
-  size_t next_ = 0;
-  size_t ended_ = 0;
-  int64_t sequences_ = 0;
-  int64_t tokens_ = 0;
-  bool is_closing_ = false;
-  std::exception_ptr failure_;
-
-  std::vector<std::jthread> workers_;
-};
-
-}  // namespace
-
-bool run_rows(Engine& engine, const JobTask& task, std::span<const PlannedRow> rows, const RunControl& control,
-              const RowSink& sink) {
-  return Runner(engine, task, rows, control.background, sink).run(control);
+JobProgress Runner::progress() const {
+  const std::scoped_lock lock(mutex_);
+  JobProgress progress = progress_;
+  if (answerer_) progress.activity = answerer_->activity();
+  return progress;
 }
 
 }  // namespace millrace

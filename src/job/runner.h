@@ -1,28 +1,86 @@
-// Feeds rows to an engine and collects their results. Worker threads read, tokenise and format, so the engine's own
-// threads never wait for text, and the number of rows in flight is bounded.
+// Gets a job's missing answers into its store, with one model at a time.
 #pragma once
 
 #include <functional>
-#include <span>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+#include <vector>
 
-#include "job/plan.h"
-#include "job/task.h"
+#include "ask/pump.h"
+#include "job/census.h"
+#include "job/order.h"
 
 namespace millrace {
 
-class Engine;
-
 struct RunControl {
+  // Called on a thread of its own, which is left to itself if the job stops first. The last answerer has been let go.
+  std::function<std::shared_ptr<Answerer>(const ModelChoice&, const AnswerSettings&)> open = open_answerer;
+  bool opens_at_once = false;  // It has nothing to load, and is called on the caller's thread.
   std::function<bool()> should_stop = [] { return false; };  // Asked ten times a second, on the caller's thread.
-  bool background = false;                                   // Take only the capacity that other requests leave.
+  bool background = false;
 };
 
-// Called once for each row that ends, from several threads at a time.
-using RowSink = std::function<void(const PlannedRow& row, const RowResult& result, const Usage& usage)>;
+struct JobProgress {
+  int64_t rows = 0;
+  int64_t finished_rows = 0;  // Earlier runs' and failed ones included.
+  int64_t failed_rows = 0;
+  int64_t new_answers = 0;
+  Usage usage;             // Of this run.
+  double job_seconds = 0;  // Of all runs so far.
 
-// `task` is bound to `engine`. Returns false if it was stopped first. Throws what `sink` throws, and if the engine
-// fails. However it ends, its unfinished requests are cancelled and `sink` is not called again.
-bool run_rows(Engine& engine, const JobTask& task, std::span<const PlannedRow> rows, const RunControl& control,
-              const RowSink& sink);
+  // Of the model that is at work:
+  int turn = 0;             // From 1; 0 while none is.
+  int64_t passed_rows = 0;  // It has nothing more to do for these.
+  double share_done = 0;    // With each row weighed by its size.
+  Usage turn_usage;
+  std::optional<Activity> activity;
+};
+
+class Runner {
+ public:
+  Runner(const JobSource& source, AnswerStore& store, Lookup lookup, Census census);
+
+  // `begin` is called once an answerer is ready, before the first answer is stored. Returns false if it was stopped.
+  bool run(const RunControl& control, const AnswerSettings& settings, const std::function<void()>& begin);
+
+  JobProgress progress() const;  // Safe on any thread.
+  double ordering_seconds() const { return ordering_seconds_; }
+  double running_seconds() const { return running_seconds_; }
+
+ private:
+  struct Visit;
+  using VisitPtr = std::shared_ptr<Visit>;
+  struct DigestHash {
+    size_t operator()(const Digest& digest) const { return digest.low; }
+  };
+
+  bool take_turn(const RunControl& control, const AnswerSettings& settings, const std::function<void()>& begin);
+  std::optional<std::vector<PlannedRow>> order_window(RowNumber first, const std::function<void()>& load,
+                                                      const std::function<bool()>& should_stop);
+  void advance(const VisitPtr& visit);
+  void ask(Need need, const VisitPtr& visit);
+  void land(Digest flight, bool has_failed);
+  void leave(const Visit& visit, bool is_finished, bool has_failed);
+  void finish_row(RowNumber index, bool has_failed);
+
+  const JobSource& source_;
+  AnswerStore& store_;
+  const Lookup lookup_;
+  size_t model_ = 0;
+  Pump* pump_ = nullptr;
+  int64_t blank_rows_ = 0;
+  double ordering_seconds_ = 0;
+  double running_seconds_ = 0;
+
+  mutable std::mutex mutex_;
+  std::vector<bool> is_pending_;
+  std::unordered_map<Digest, std::vector<VisitPtr>, DigestHash> flights_;  // Equal questions are asked once.
+  std::shared_ptr<Answerer> answerer_;
+  double share_of_work_ = 0;  // Of a unit of PlannedRow::work in this window.
+  JobProgress progress_;
+};
 
 }  // namespace millrace

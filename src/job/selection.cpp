@@ -7,19 +7,31 @@
 
 namespace millrace {
 
-std::vector<RowNumber> select_rows(RowNumber input_rows, const Selection& selection, uint64_t seed) {
-  std::vector<RowNumber> rows(std::min<int64_t>(input_rows, selection.limit.value_or(input_rows)));
-  std::iota(rows.begin(), rows.end(), 0);
-  if (selection.sample && *selection.sample < std::ssize(rows)) {
+SelectedRows::SelectedRows(RowNumber input_rows, const Selection& selection, uint64_t seed) {
+  int64_t count = std::min<int64_t>(input_rows, selection.limit.value_or(input_rows));
+  if (selection.sample && *selection.sample < count) {
     // The rows with the lowest draws, so that a larger sample holds every smaller one.
+    sample_.resize(count);
+    std::iota(sample_.begin(), sample_.end(), 0);
     const uint64_t key = random_bits(seed, UINT64_MAX - 1);
-    std::ranges::nth_element(rows, rows.begin() + *selection.sample, {},
+    count = *selection.sample;
+    std::ranges::nth_element(sample_, sample_.begin() + count, {},
                              [key](RowNumber row) { return random_bits(key, row); });
-    rows.resize(*selection.sample);
-    std::ranges::sort(rows);
+    sample_.resize(count);
+    sample_.shrink_to_fit();
+    std::ranges::sort(sample_);
   }
-  const auto start_of = [&](int shard) { return rows.begin() + std::ssize(rows) * shard / selection.shard.count; };
-  return {start_of(selection.shard.index), start_of(selection.shard.index + 1)};
+  const Shard& shard = selection.shard;
+  first_ = count * shard.index / shard.count;
+  size_ = count * (shard.index + 1) / shard.count - first_;
+}
+
+void SelectedRows::keep_first(int64_t count) { size_ = std::min<int64_t>(size_, count); }
+
+std::vector<RowNumber> SelectedRows::list() const {
+  std::vector<RowNumber> rows(size_);
+  for (RowNumber i = 0; i < size_; ++i) rows[i] = (*this)[i];
+  return rows;
 }
 
 }  // namespace millrace

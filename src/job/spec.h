@@ -1,69 +1,75 @@
-// What a job is to do: the flags of `millrace run`.
+// What a job is to do, as plain data.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "engine/options.h"
-#include "engine/request.h"
-#include "openai/call.h"
+#include "ask/model_choice.h"
+#include "ask/question.h"
+#include "job/selection.h"
+#include "table/row_source.h"
 
 namespace millrace {
 
-// What to ask about each row of a table. With no labels, schema or `embed`, the model writes freely.
-struct TableSpec {
-  std::string prompt;
-  std::optional<std::string> system;
-  std::vector<std::string> labels;
-  std::string schema;  // JSON text.
-  bool embed = false;
-
-  float temperature = 0;
-  std::optional<float> top_p;
-  std::vector<std::string> stop;
-  bool ignore_eos = false;
-  bool stop_on_repetition = false;
-
-  std::string truncate_column;
-  std::string gold_column;
-  std::optional<char> delimiter;
-  bool escape_formulas = true;
+// One entry of a column's `when`.
+struct Condition {
+  std::string name;
+  std::vector<std::string> any_of;  // Empty: any number between the bounds.
+  std::optional<double> above;
+  std::optional<double> below;
 };
 
-struct Shard {
-  int index = 0;
-  int count = 1;
+struct ColumnSpec {
+  std::string name;  // Empty for the one column of --prompt.
+  Question question;
+  ModelChoice model;
+  std::vector<Condition> when;
+  std::string shortened;             // The value that Question::overflow cuts.
+  bool is_shortening_wanted = true;  // False for a job's default, which a prompt without that value passes over.
+  std::optional<PromptTemplate> reduce;
+  std::string gold;
+
+  std::map<std::string, std::string>
+      places;  // In a job file: where each key was given, and the column itself under "".
 };
 
-// Applied in this order.
-struct Selection {
-  std::optional<int64_t> limit;
-  std::optional<int64_t> sample;
-  Shard shard;
+// For a batch file, whose requests bring their own settings.
+struct BatchSpec {
+  std::optional<Endpoint> endpoint;  // If set, lines for any other fail.
+  ParserOptions calls;
 };
 
 struct JobSpec {
-  EngineOptions engine;         // Those of the engine that will run it.
-  std::string engine_identity;  // As JSON text, for an engine that is loaded already. Default: from its files.
+  ModelChoice model;                // That of a batch file, and the default of a job's columns.
+  std::string model_identity;       // As JSON text, for a model that is loaded already. Default: from its files.
+  std::vector<ColumnSpec> columns;  // None: the input is a batch file.
+  BatchSpec batch;
+  bool runs_elsewhere = false;  // This machine's devices are not used.
 
-  std::filesystem::path input;
-  std::filesystem::path output;
-  std::filesystem::path errors;  // Default: for a batch file, `output` with ".errors.jsonl" appended.
-  std::string encoding;
-
-  std::optional<TableSpec> table;         // Without it, the input is a batch file.
-  std::string adapter;                    // The one of the engine's that answers a table. Empty: the base model.
-  std::optional<Endpoint> endpoint;       // If set, a batch file's lines for any other fail.
-  std::optional<ToolFormat> tool_format;  // Default: told from the model.
-  std::optional<int> max_tokens;
-  Pooling pooling = Pooling::last;
+  InputOptions input;
   Selection selection;
+
+  std::filesystem::path output;   // "-" is standard output. Empty: none.
+  std::filesystem::path errors;   // Default: for a batch file, `output` with ".errors.jsonl" appended.
+  std::filesystem::path journal;  // Default: `output` with ".journal" appended.
+  std::optional<std::vector<std::string>> keep;
+  bool escape_formulas = true;
+  std::vector<std::filesystem::path> files_read;  // Besides the input. The job writes to none of them.
 
   bool overwrite = false;
   bool retry_failed = false;
+  bool fresh = false;
+  bool prune = false;
+  std::optional<int64_t> preview;
+
+  bool is_table() const { return !columns.empty(); }
 };
+
+// Calls `work`, and gives an Error that it throws the place of `key` in the job file, if there is one.
+void at_key(const ColumnSpec& column, const std::string& key, const std::function<void()>& work);
 
 }  // namespace millrace

@@ -1,85 +1,95 @@
-// What differs between a batch file and a table: how a row becomes requests, and how its answer is written.
+// What differs between a batch file and a table: which answers a row takes, and how it is written.
+//
+// A row is a function of the stored answers. Following it through them either completes it or finds what to ask next,
+// so a job keeps no other state, and resuming, appending and reusing are all one case.
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "job/result.h"
+#include "ask/answerer.h"
 #include "job/spec.h"
-#include "openai/call.h"
-#include "openai/call_result.h"
+#include "job/store/answer_store.h"
 #include "table/input.h"
 
 namespace millrace {
 
-class EngineView;
+inline constexpr std::string_view kRetryAdvice = ". Use --retry-failed with a higher --max-tokens.";
 
-// What can be said of a row without a tokenizer, for planning.
-struct RowSketch {
-  std::string text;            // Rows whose texts start alike have prompts that start alike.
-  std::optional<Digest> twin;  // Set if the result follows from the row's content: equal for equal results.
-  int max_tokens = 0;
-  bool is_limit_usual = false;  // Nobody asked for `max_tokens`, so the context may lower it.
+// An answer that a row lacks.
+struct Need {
+  AnswerKey key;
+  size_t model = 0;  // Among JobTask::models().
+  Inquiry inquiry;
+  int max_tokens = 0;  // These two are for estimates.
   int choices = 1;
-  bool is_blank = false;            // It puts nothing of its own into the prompt.
-  std::vector<std::string> values;  // Of a table: one for each of the prompt's placeholders.
 };
 
-struct PreparedRow {
-  Call call;
-  bool truncated = false;
+// One walk of a row through the stored answers.
+struct Trail {
+  struct Use {
+    uint64_t offset = 0;
+    bool is_success = false;
+  };
+
+  // The stored answer, or else nothing, and `need` is noted.
+  std::optional<Answer> consult(Need need);
+
+  const AnswerStore* store = nullptr;  // Null: none are stored.
+  Lookup lookup;
+  bool imagines = false;  // For an estimate: goes on past what is missing, as if every column applied.
+
+  std::vector<Need> needs;
+  std::vector<Use> uses;
+  bool may_need_more = false;  // Once `needs` are met.
+  bool is_blank = false;       // It puts nothing of its own into a prompt.
+  std::optional<Error> error;  // The first, if any part of the row has failed.
 };
 
-// What a row adds to the job's files.
+struct Grades {
+  int64_t right = 0;
+  int64_t graded = 0;          // Answers that have a gold value.
+  int64_t unknown_labels = 0;  // Those whose gold value is none of the labels.
+
+  Grades& operator+=(const Grades& other);
+};
+
+// What a row adds to the job's files and to its summary.
 struct RenderedRow {
   std::string output;
   std::string errors;
-  enum class Grade : uint8_t { none, right, wrong, unknown_label } grade = Grade::none;  // Against --gold.
+  bool hit_limit = false;
+  bool repeated_itself = false;
+  bool truncated = false;
+  int escaped_cells = 0;
+  std::vector<Grades> grades;  // For each column, if any has gold.
 };
 
-// Const members are safe on any thread. Those that take a row throw Error (invalid_request) if it is to fail alone.
+class TableWriter;
+
+// Const members are safe on any thread.
 class JobTask {
  public:
   virtual ~JobTask() = default;
 
-  virtual RowSketch sketch(RowNumber row) const = 0;
-  virtual std::vector<size_t> shortened_values() const { return {}; }  // Those of a sketch that --truncate may cut.
+  // Takes what identity.h says of the job, on which the answers' keys depend.
+  virtual void identify(const Json& identity) = 0;
 
-  // Precedes the next two. Throws for what would fail every row, such as a schema that cannot be enforced.
-  virtual void bind(const EngineView& engine, const JobStamp& stamp) = 0;
-  virtual PreparedRow prepare(RowNumber row) const = 0;
-  virtual RowResult conclude(const PreparedRow& row, const CallResult& answer) const = 0;
+  virtual std::span<const ModelChoice> models() const = 0;
+  virtual std::vector<size_t> model_turns() const { return {0}; }        // The order in which to load them.
+  virtual void check(size_t /*model*/, Answerer& /*answerer*/) const {}  // Throws for what would fail every row.
 
-  // A result leaves out the row's number, id and line, so that twins can share it. `render` adds them.
-  virtual RowResult reject(const Error& error) const = 0;
+  virtual void trace(RowNumber row, Trail& trail) const = 0;
+  virtual RenderedRow render(RowNumber row, Trail& trail) const = 0;  // Traces it too. Empty if it has needs.
 
-  virtual std::string header() const = 0;
-  virtual RenderedRow render(RowNumber row, const RowResult& result) const = 0;
+  virtual const TableWriter* writer() const { return nullptr; }
 };
 
-// An input, the rows of it that the job covers, and the task. It checks all that can be checked without the model.
-struct JobSource {
-  explicit JobSource(const JobSpec& spec);
-  JobSource(JobSource&&) = delete;  // The task refers to the input.
-
-  Input input;
-  std::vector<RowNumber> rows;
-  std::unique_ptr<JobTask> task;
-};
-
-// Throws Error (invalid_request), with the code "length" if it met the token limit, unless the choice is whole JSON.
-void require_whole_json(const Event& choice);
-
-// For reading and writing rows while the engine is not running.
-int row_thread_count();
-
-// The first of `rows`: as many as are worth sharing among threads, and as few as fit in a little memory.
-std::span<const RowNumber> first_batch(std::span<const RowNumber> rows,
-                                       const std::function<size_t(RowNumber)>& bytes_of);
+// It covers the rows below `end`. `spec` and `input` must outlive it.
+std::unique_ptr<JobTask> make_task(const JobSpec& spec, const Input& input, RowNumber end);
 
 }  // namespace millrace

@@ -74,7 +74,7 @@ void read_arithmetic(const ConfigReader& config, const Family& family, ModelSpec
 
   double query_scalar = spec.attention.head_dim;
   if (family.gemma_scaling) {
-    spec.scaled_embeddings = true;
+    spec.scaled_embeddings = spec.overflows_f16 = true;
     query_scalar = config.positive("query_pre_attn_scalar");
     spec.attention.soft_cap = static_cast<float>(config.positive("attn_logit_softcapping", 0));
     spec.logit_soft_cap = static_cast<float>(config.positive("final_logit_softcapping", 0));

@@ -47,6 +47,7 @@ struct ModelSpec {
   int vocab_size = 0;
   int max_context = 0;
   DType checkpoint_dtype = DType::bf16;  // As the config states it: f32, f16 or bf16.
+  bool overflows_f16 = false;            // Its activations can, whatever its weights are stored in.
 
   LayerTraits traits;
   Activation activation = Activation::silu;

@@ -78,6 +78,7 @@ class Transfer {
     set(CURLOPT_HEADERDATA, this);
     set(CURLOPT_WRITEFUNCTION, &Transfer::on_body);
     set(CURLOPT_WRITEDATA, this);
+    if (request_.is_head) set(CURLOPT_NOBODY, 1L);
     if (request_.offset > 0) set(CURLOPT_RANGE, (std::to_string(request_.offset) + "-").c_str());
     if (!request_.token.empty() && origin_of(url) == origin_of(request_.token_url)) {
       set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
@@ -143,7 +144,7 @@ HttpResponse http_get(const HttpRequest& request, const HttpSink& sink) {
     Transfer transfer(request, sink);
     HttpResponse response = transfer.run(url);
     url = transfer.redirect();
-    if (url.empty()) return response;
+    if (url.empty() || (request.is_head && origin_of(url) != origin_of(request.url))) return response;
   }
   fail("{} redirects more than {} times", request.url, kMaxRedirects);
 }

@@ -16,6 +16,7 @@ struct HttpRequest {
   std::string token_url;
   uint64_t offset = 0;       // Above 0, only the bytes from here on are asked for.
   int patience_seconds = 0;  // For connecting, and for a transfer that stalls.
+  bool is_head = false;      // Asks for the headers alone, and follows no redirect to another origin.
 };
 
 struct HttpResponse {

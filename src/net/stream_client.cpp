@@ -8,7 +8,9 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <map>
 #include <mutex>
+#include <set>
 #include <thread>
 #include <unordered_map>
 #include <utility>
@@ -54,12 +56,24 @@ int curl_events(uint32_t ready) {
 struct StreamClient::State {
   using Clock = std::chrono::steady_clock;
 
+  struct Order {
+    uint64_t id;
+    Exchange exchange;
+  };
+
   struct Transfer {
     State* client;
     CURL* handle;
+    uint64_t id;
     Exchange exchange;
     Clock::time_point last_heard = Clock::now();
   };
+
+  static Clock::duration duration_of(double seconds) {
+    return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(std::min(seconds, 1e9)));
+  }
+
+  Clock::time_point next_due() const { return delayed.empty() ? Clock::time_point::max() : delayed.begin()->first; }
 
   int status_of(CURL* handle) const {
     long status = 0;
@@ -93,10 +107,11 @@ struct StreamClient::State {
     return 0;
   }
 
-  void add(Exchange exchange) {
+  void add(Order order) {
     CURL* handle = curl.easy_init();
     MILLRACE_CHECK(handle != nullptr);
-    Transfer& transfer = transfers.emplace(handle, Transfer{this, handle, std::move(exchange)}).first->second;
+    Transfer& transfer =
+        transfers.emplace(handle, Transfer{this, handle, order.id, std::move(order.exchange)}).first->second;
     curl.easy_setopt(handle, CURLOPT_URL, transfer.exchange.url.c_str());
     curl.easy_setopt(handle, CURLOPT_HTTPHEADER, headers);
     curl.easy_setopt(handle, CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});  // A connection for each user.
@@ -109,17 +124,28 @@ struct StreamClient::State {
 
   void end(CURL* handle, const std::string& error) {
     const int status = status_of(handle);
+    curl_off_t wait = 0;
+    curl.easy_getinfo(handle, CURLINFO_RETRY_AFTER, &wait);
     curl.multi_remove_handle(multi, handle);
     curl.easy_cleanup(handle);
-    transfers.extract(handle).mapped().exchange.on_end(status, error);
+    transfers.extract(handle).mapped().exchange.on_end(status, error,
+                                                       wait > 0 ? std::optional<double>(wait) : std::nullopt);
   }
 
-  void end_those_silent_since(Clock::time_point time, const std::string& error) {
-    std::vector<CURL*> silent;
+  void end_those(const std::function<bool(const Transfer&)>& is_chosen, const std::string& error) {
+    std::vector<CURL*> chosen;
     for (const auto& [handle, transfer] : transfers) {
-      if (transfer.last_heard <= time) silent.push_back(handle);
+      if (is_chosen(transfer)) chosen.push_back(handle);
     }
-    for (CURL* handle : silent) end(handle, error);
+    for (CURL* handle : chosen) end(handle, error);
+  }
+
+  void cancel_those(const std::function<bool(uint64_t id)>& is_chosen) {
+    end_those([&](const Transfer& transfer) { return is_chosen(transfer.id); }, "cancelled");
+    for (auto next = delayed.begin(); next != delayed.end();) {
+      const auto entry = next++;
+      if (is_chosen(entry->second.id)) delayed.extract(entry).mapped().exchange.on_end(0, "cancelled", std::nullopt);
+    }
   }
 
   void act(curl_socket_t socket, int events) {
@@ -136,19 +162,25 @@ struct StreamClient::State {
     eventfd_t ignored = 0;
     eventfd_read(bell, &ignored);
     std::unique_lock lock(mutex);
-    std::vector<Exchange> exchanges = std::exchange(waiting, {});
-    const bool cancel = std::exchange(cancelling, false);
+    std::vector<Order> orders = std::exchange(waiting, {});
+    const std::set<uint64_t> ids = std::exchange(cancelled, {});
+    const uint64_t through = stopping ? last_id : std::exchange(cancelled_through, 0);
     const bool stop = stopping;
     lock.unlock();
-    for (Exchange& exchange : exchanges) add(std::move(exchange));
-    if (cancel || stop) end_those_silent_since(Clock::time_point::max(), "cancelled");
-    return !stop;
+    for (Order& order : orders) {
+      const Clock::time_point due = Clock::now() + duration_of(order.exchange.delay_seconds);
+      delayed.emplace(due, std::move(order));
+    }
+    if (through > 0 || !ids.empty()) cancel_those([&](uint64_t id) { return id <= through || ids.contains(id); });
+    lock.lock();
+    return !stop || !waiting.empty();  // A callback may have started another.
   }
 
   void loop() {
     std::array<epoll_event, 256> events{};
     for (Clock::time_point next_check = Clock::now();;) {
-      const auto pause = std::chrono::ceil<std::chrono::milliseconds>(std::min(timer, next_check) - Clock::now());
+      const auto pause =
+          std::chrono::ceil<std::chrono::milliseconds>(std::min({timer, next_check, next_due()}) - Clock::now());
       const int count = epoll_wait(poller, events.data(), events.size(), std::max<int>(pause.count(), 0));
       for (int i = 0; i < count; ++i) {
         const int descriptor = events[i].data.fd;
@@ -156,13 +188,15 @@ struct StreamClient::State {
         if (descriptor == bell && !take_orders()) return;
       }
       const Clock::time_point now = Clock::now();
+      while (next_due() <= now) add(std::move(delayed.extract(delayed.begin()).mapped()));
       if (now >= timer) {
         timer = Clock::time_point::max();
         act(CURL_SOCKET_TIMEOUT, 0);
       }
       if (now >= next_check) {
         next_check = now + std::chrono::seconds(1);
-        end_those_silent_since(now - patience, "the server was silent for longer than --timeout");
+        end_those([&](const Transfer& transfer) { return transfer.last_heard <= now - patience; },
+                  "the server was silent for longer than --timeout");
       }
     }
   }
@@ -182,11 +216,14 @@ struct StreamClient::State {
   Clock::duration patience{};
   Clock::time_point timer = Clock::time_point::max();
   std::unordered_map<CURL*, Transfer> transfers;
+  std::multimap<Clock::time_point, Order> delayed;
   std::thread thread;
 
   std::mutex mutex;  // Guards the rest.
-  std::vector<Exchange> waiting;
-  bool cancelling = false;
+  std::vector<Order> waiting;
+  uint64_t last_id = 0;
+  std::set<uint64_t> cancelled;
+  uint64_t cancelled_through = 0;  // All ids up to this one.
   bool stopping = false;
 };
 
@@ -194,7 +231,7 @@ StreamClient::StreamClient(const std::string& api_key, double patience_seconds) 
   State& state = *state_;
   if (state.multi == nullptr || state.poller < 0 || state.bell < 0)
     fail("cannot start a client: {}", system_error_text());
-  state.patience = std::chrono::duration_cast<State::Clock::duration>(std::chrono::duration<double>(patience_seconds));
+  state.patience = State::duration_of(patience_seconds);
   // The empty Expect saves large prompts a round trip.
   for (const char* header : {"Content-Type: application/json", "User-Agent: millrace", "Expect:"}) {
     state.headers = state.curl.slist_append(state.headers, header);
@@ -220,12 +257,21 @@ StreamClient::~StreamClient() {
   close(state_->poller);
 }
 
-void StreamClient::start(Exchange exchange) {
-  state_->order([&] { state_->waiting.push_back(std::move(exchange)); });
+uint64_t StreamClient::start(Exchange exchange) {
+  uint64_t id = 0;
+  state_->order([&] {
+    id = ++state_->last_id;
+    state_->waiting.push_back({id, std::move(exchange)});
+  });
+  return id;
+}
+
+void StreamClient::cancel(uint64_t id) {
+  state_->order([&] { state_->cancelled.insert(id); });
 }
 
 void StreamClient::cancel_all() {
-  state_->order([this] { state_->cancelling = true; });
+  state_->order([this] { state_->cancelled_through = state_->last_id; });
 }
 
 }  // namespace millrace

@@ -19,6 +19,11 @@ enum class Endpoint { chat, completions, embeddings };
 // From a path such as "/v1/chat/completions".
 std::optional<Endpoint> find_endpoint(std::string_view path);
 
+// The paths that `find_endpoint` knows, for a message.
+std::string endpoint_list();
+
+std::string_view endpoint_route(Endpoint endpoint);  // Below the API's root, as in "/chat/completions".
+
 // "chatcmpl-", "cmpl-" or "embd-".
 std::string_view response_id_prefix(Endpoint endpoint);
 

@@ -41,7 +41,7 @@ bool CallResult::add(size_t request, Event event) {
 Usage CallResult::usage() const {
   Usage usage{.prompt_tokens = prompt_tokens_};
   for (size_t i = 0; i < choices_.size(); ++i) {
-    usage.output_tokens += std::ssize(choices_[i].tokens);
+    usage.output_tokens += std::ssize(choices_[i].tokens) + choices_[i].label_tokens;
     // A prompt counts once, however many choices share it.
     if (i % choices_per_request_ == 0) usage.cached_tokens += choices_[i].cached_tokens;
   }

@@ -8,6 +8,7 @@
 
 #include "base/arithmetic.h"
 #include "base/json.h"
+#include "engine/pooled.h"
 #include "openai/fields.h"
 #include "openai/logprobs.h"
 #include "openai/parameters.h"
@@ -15,8 +16,6 @@
 
 namespace millrace {
 namespace {
-
-constexpr int kCompletionsDefaultTokens = 16;
 
 // These label a request for the provider's own records and have no bearing on the answer.
 constexpr std::string_view kBookkeepingFields[] = {"user",
@@ -48,6 +47,25 @@ std::vector<const Json*> list_prompts(Fields& body, std::string_view name, int c
   return prompts;
 }
 
+// Choices without a token limit share what the prompts leave of the call's log-probabilities.
+void limit_logprobs(Call& call, int context) {
+  int64_t left = kMaxLogprobsPerCall;
+  for (Request& request : call.requests) {
+    auto* task = std::get_if<Generate>(&request.task);
+    if (task == nullptr || !task->logprobs) return;
+    const int64_t each_token = int64_t{task->n} * (1 + *task->logprobs);
+    const int room = context - static_cast<int>(request.prompt.size());
+    if (!task->max_tokens && room * each_token > left) task->max_tokens = std::max<int64_t>(left / each_token, 1);
+    left -= each_token *
+            (std::min(task->max_tokens.value_or(0), room) + (task->prompt_logprobs ? std::ssize(request.prompt) : 0));
+  }
+  if (left >= 0) return;
+  fail_request(
+      "logprobs",
+      "this asks for up to {} log-probabilities (choices times tokens times alternatives), and the limit is {}",
+      kMaxLogprobsPerCall - left, kMaxLogprobsPerCall);
+}
+
 }  // namespace
 
 std::string served_model_name(const EngineOptions& options) {
@@ -77,6 +95,7 @@ Call RequestParser::parse(Endpoint endpoint, const Json& body, uint64_t number) 
     read_embeddings(fields, call);
   }
   fields.refuse_unread();
+  if (options_.limits_logprobs) limit_logprobs(call, engine_.info().max_model_len);
 
   for (size_t i = 0; i < call.requests.size(); ++i) {
     call.requests[i].adapter = adapter;
@@ -199,20 +218,21 @@ void RequestParser::read_embeddings(Fields& body, Call& call) const {
     if (*encoding != "float" && *encoding != "base64") body.refuse("encoding_format", "must be float or base64");
     call.format.base64 = *encoding == "base64";
   }
-  Embed task{options_.pooling};
+  PooledInput settings{.pooling = options_.pooling, .dimensions = body.integer("dimensions", 1, INT_MAX)};
   if (const std::string* pooling = body.string("pooling")) {
-    if (*pooling != "last" && *pooling != "mean") body.refuse("pooling", "must be last or mean");
-    task.pooling = *pooling == "mean" ? Pooling::mean : Pooling::last;
+    settings.pooling = parse_pooling(*pooling);
+    if (!settings.pooling) body.refuse("pooling", "must be last, mean or cls");
   }
-  body.only("dimensions", std::to_string(info.hidden_size));
   body.only("add_special_tokens", "true");
 
   for (const Json* input : list_prompts(body, "input", 1)) {
     const auto* text = input->get_ptr<const std::string*>();
     if (text != nullptr ? text->empty() : input->empty()) body.refuse("input", "holds an empty text");
-    call.requests.push_back({.prompt = text != nullptr ? text_for("input").encode_document(*text)
-                                                       : read_token_ids(*input, "input", info.vocab_size),
-                             .task = task});
+    if (text != nullptr) settings.text = *text;
+    call.requests.push_back(text != nullptr ? make_pooled_request(engine_, PooledUse::vector, settings).request
+                                            : make_pooled_request(engine_, PooledUse::vector, settings,
+                                                                  read_token_ids(*input, "input", info.vocab_size))
+                                                  .request);
   }
 }
 

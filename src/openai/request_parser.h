@@ -16,15 +16,18 @@ namespace millrace {
 
 class Fields;
 
-inline constexpr size_t kMaxSequencesPerCall = 2048;  // Prompts times `n`, or embedding inputs.
+inline constexpr int kCompletionsDefaultTokens = 16;
+inline constexpr int64_t kMaxLogprobsPerCall = 1 << 19;  // Each takes half a kilobyte while its response is made.
+inline constexpr size_t kMaxSequencesPerCall = 2048;     // Prompts times `n`, or embedding inputs.
 
 struct ParserOptions {
   std::string model_name;                 // In responses. Default: served_model_name().
   bool allow_stream = false;              // Batch files cannot stream.
+  bool limits_logprobs = true;            // See kMaxLogprobsPerCall.
   bool check_model_name = false;          // Refuse a `model` that is not served, with the code "model_not_found".
   std::optional<int64_t> now;             // What chat templates see as the time. Default: template_clock().
   std::optional<int> max_tokens;          // For requests that set no limit.
-  Pooling pooling = Pooling::last;        // For requests that do not say.
+  std::optional<Pooling> pooling;         // For requests that do not say. Default: the model's own.
   std::optional<ToolFormat> tool_format;  // Default: told from the model.
 };
 

@@ -3,23 +3,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/base64.h"
 #include "base/json.h"
 #include "openai/logprobs.h"
 
 namespace millrace {
 namespace {
-
-std::string base64(std::span<const std::byte> bytes) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string text;
-  for (size_t start = 0; start < bytes.size(); start += 3) {
-    const size_t count = std::min<size_t>(3, bytes.size() - start);
-    uint32_t group = 0;
-    for (size_t i = 0; i < count; ++i) group |= std::to_integer<uint32_t>(bytes[start + i]) << (16 - 8 * i);
-    for (size_t i = 0; i < 4; ++i) text += i <= count ? kDigits[(group >> (18 - 6 * i)) & 63] : '=';
-  }
-  return text;
-}
 
 void describe_chat_choice(const Call& call, const Event& event, uint64_t tool_key, Json& choice) {
   Json message;
@@ -50,8 +39,8 @@ Json choice_body(const Call& call, std::string_view id, size_t index, const Even
   choice["index"] = index;
   if (format.endpoint == Endpoint::embeddings) {
     choice["object"] = "embedding";
-    choice["embedding"] =
-        format.base64 ? Json(base64(std::as_bytes(std::span(event.embedding)))) : embedding_numbers(event.embedding);
+    choice["embedding"] = format.base64 ? Json(encode_base64(std::as_bytes(std::span(event.embedding))))
+                                        : embedding_numbers(event.embedding);
     return choice;
   }
   if (format.endpoint == Endpoint::chat) {

@@ -60,6 +60,12 @@ std::optional<ToolCall> as_tool_call(const Json& value, std::string_view written
 
 }  // namespace
 
+std::optional<ToolFormat> find_tool_format(std::string_view parser_name) {
+  const auto* found = std::ranges::find(kToolParserNames, parser_name);
+  if (found == kToolParserNames.end()) return std::nullopt;
+  return static_cast<ToolFormat>(found - kToolParserNames.begin());
+}
+
 void JsonNesting::step(char c) {
   if (in_string) {
     in_string = escaped || c != '"';

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,8 @@ enum class ToolFormat {
 
 // What --tool-call-parser calls each format but the last.
 inline constexpr std::array<std::string_view, 3> kToolParserNames = {"mistral", "llama3_json", "hermes"};
+
+std::optional<ToolFormat> find_tool_format(std::string_view parser_name);
 
 struct ToolCall {
   std::string name;

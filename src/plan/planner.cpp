@@ -30,7 +30,8 @@ std::vector<Candidate> choose_models(const PlanQuestion& question, const Catalog
   }
   std::vector<Candidate> models;
   models.reserve(names.size());
-  for (const std::string& name : names) models.push_back(find_candidate(name, question.job.engine.revision, catalogue));
+  for (const std::string& name : names)
+    models.push_back(find_candidate(name, question.job.model.engine.revision, catalogue));
   return models;
 }
 
@@ -45,7 +46,7 @@ std::string card_named(const std::string& name, const Catalogue& catalogue) {
 
 std::vector<std::string> choose_cards(const PlanQuestion& question, const Catalogue& catalogue,
                                       const Measurements& measurements) {
-  const std::string& device = question.job.engine.device;
+  const std::string& device = question.job.model.engine.device;
   std::vector<std::string> names;
   for (const std::string& name : question.cards) {
     add_once(names, card_named(name, catalogue));
@@ -83,8 +84,8 @@ class OptionMaker {
   void add_options(const Candidate& model, const ModelJob& job, const DevicePlanner& device,
                    std::vector<PlanOption>& options) const {
     for (const std::string& quantization : formats_for(model, device)) {
-      for (const bool fp8_cache : caches_for(device)) {
-        EngineOptions engine = question_.job.engine;
+      for (const bool fp8_cache : caches_for(model, device)) {
+        EngineOptions engine = question_.job.model.engine;
         engine.quantization = quantization == "none" ? "" : quantization;
         engine.fp8_cache = fp8_cache;
         options.push_back(make_option(model, job, device, engine));
@@ -110,12 +111,14 @@ class OptionMaker {
     return formats;
   }
 
-  std::vector<bool> caches_for(const DevicePlanner& device) const {
+  // Large biases on the keys leave FP8 too few bits for what differs between tokens.
+  std::vector<bool> caches_for(const Candidate& model, const DevicePlanner& device) const {
     const std::vector<std::string>& given = question_.cache_dtypes;
     const auto plain = std::ranges::count(given, "auto");
     std::vector<bool> caches;
     if (given.empty() || plain > 0) caches.push_back(false);
-    if (given.empty() ? device.hardware().is_gpu : plain < std::ssize(given)) caches.push_back(true);
+    if (given.empty() ? device.hardware().is_gpu && !model.spec.traits.qkv_bias : plain < std::ssize(given))
+      caches.push_back(true);
     return caches;
   }
 
@@ -160,14 +163,14 @@ class OptionMaker {
 PlanAnswer answer_question(const PlanQuestion& question, const Catalogue& catalogue) {
   const std::vector<Candidate> models = choose_models(question, catalogue);
   const Measurements measurements =
-      read_measurements(question.results, models, catalogue, question.job.engine.deterministic);
+      read_measurements(question.results, models, catalogue, question.job.model.engine.deterministic);
   check_tasks(question.constraints, catalogue, measurements.scores);
   const std::vector<std::string> cards = choose_cards(question, catalogue, measurements);
   const OptionMaker maker(question, catalogue, measurements);
 
   PlanAnswer answer;
   const std::vector<ModelJob> jobs = model_jobs(question, models, answer.assumptions);
-  if (question.job.engine.deterministic) {
+  if (question.job.model.engine.deterministic) {
     answer.assumptions.emplace_back("What --deterministic costs a GPU on long prompts and small batches is left out.");
   }
   TallyCache tallies;
@@ -177,7 +180,7 @@ PlanAnswer answer_question(const PlanQuestion& question, const Catalogue& catalo
       if (cell.card == card) cells.push_back(cell);
     }
     const Card* gpu = find_card(card, catalogue.cards);
-    Hardware hardware = gpu != nullptr ? gpu_hardware(*gpu) : choose_cpu(question.job.engine, cells);
+    Hardware hardware = gpu != nullptr ? gpu_hardware(*gpu) : choose_cpu(question.job.model.engine, cells);
     const DevicePlanner device(std::move(hardware), std::move(cells), tallies);
     for (size_t i = 0; i < models.size(); ++i) maker.add_options(models[i], jobs[i], device, answer.options);
     answer.devices.push_back(device.hardware());

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "catalogue/catalogue.h"
-#include "job/job_shape.h"
+#include "job/look/job_shape.h"
 #include "job/spec.h"
 #include "plan/cost/hardware.h"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/options.h"
-#include "job/job_shape.h"
+#include "job/look/job_shape.h"
 #include "plan/candidate.h"
 
 namespace millrace {

@@ -1,1 +1,1 @@
-millrace_library(report DEPS millrace_catalogue)
+millrace_library(report DEPS millrace_catalogue millrace_io)

@@ -2,11 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdio>
-#include <fstream>
 
 #include "base/error.h"
 #include "catalogue/fields.h"
+#include "io/claim.h"
+#include "io/staged_file.h"
 #include "report/page/html.h"
 #include "report/page/markdown.h"
 #include "report/page/svg.h"
@@ -44,11 +47,21 @@ Document compose(const Results& results, const Results& baseline, const std::str
   return document;
 }
 
-void write_text(const std::filesystem::path& path, const std::string& text) {
-  std::ofstream file(path, std::ios::binary);
-  file << text;
-  file.close();
-  if (!file) fail("cannot write {}: {}", path.string(), system_error_text());
+// By what every release has written at the start of a report.
+bool is_report(std::string_view start) {
+  if (start.starts_with("<!doctype html>")) return start.find("style-src 'unsafe-inline'\">\n<title>") != start.npos;
+  if (!start.starts_with("# ") || start.find('\n') == start.npos || start.find('\n') != start.find("\n\n"))
+    return false;
+  const std::string_view summary = start.substr(start.find('\n') + 2);
+  const size_t digits = std::min(summary.size(), summary.find_first_not_of("0123456789"));
+  const auto follows = [&](std::string_view words) { return summary.substr(digits).starts_with(words); };
+  if (digits == 0) return follows("Nothing could be measured.");
+  return std::ranges::any_of(
+      std::array{" cell of ", " cells of ", " score.", " scores.", " score;", " scores;", " planned option"}, follows);
+}
+
+bool is_chart(std::string_view start) {
+  return start.starts_with("<svg ") && start.find(R"(<rect width="100%" height="100%" rx="8")") != start.npos;
 }
 
 void write_charts(const Document& document, const std::filesystem::path& folder) {
@@ -56,7 +69,10 @@ void write_charts(const Document& document, const std::filesystem::path& folder)
   std::filesystem::create_directories(folder, error);
   if (error) fail("cannot make the folder {}: {}", folder.string(), error.message());
   for (const Section& section : document.sections) {
-    for (const auto& [file_name, chart] : charts_of(section)) write_text(folder / file_name, svg_file(*chart));
+    for (const auto& [file_name, chart] : charts_of(section)) {
+      require_own_kind(folder / file_name, "--charts", is_chart);
+      write_whole_file(folder / file_name, svg_file(*chart));
+    }
   }
 }
 
@@ -68,6 +84,7 @@ void write_report(const ReportOptions& options) {
   if (!is_page && ending != ".md" && !options.output.empty()) {
     fail_usage("--output must end in .html or .md, and {} does not", options.output.string());
   }
+  require_own_kind(options.output, "--output", is_report);
   const Results results = read_results(options.results);
   if (results.cells.empty() && results.scores.empty() && results.options.empty()) fail("the files hold no results");
   const Document document = compose(results, read_results(options.baselines), options.title);
@@ -82,7 +99,7 @@ void write_report(const ReportOptions& options) {
   if (options.output.empty()) {
     std::fputs(text.c_str(), stdout);
   } else {
-    write_text(options.output, text);
+    write_whole_file(options.output, text);
   }
 }
 

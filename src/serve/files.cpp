@@ -1,13 +1,25 @@
 #include "serve/files.h"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 
 #include <ctime>
 #include <utility>
 
+#include "base/progress.h"
 #include "base/utf8.h"
+#include "serve/http.h"
 
 namespace millrace {
+
+FileStore::FileStore(const std::filesystem::path& folder, uint64_t quota)
+    : records_(folder, "file", kFileIdPrefix,
+               [](const Json& file) {
+                 return file.contains("purpose") && file.contains("bytes") && file["bytes"].is_number_unsigned();
+               }),
+      quota_(quota) {
+  for (const Json* file : records_.oldest_first()) used_bytes_ += (*file)["bytes"].get<uint64_t>();
+}
 
 Json FileStore::get(const std::string& id) {
   const std::lock_guard lock(mutex_);
@@ -24,7 +36,9 @@ Json FileStore::list(Query query) {
 Json FileStore::remove(const std::string& id) {
   const std::filesystem::path content = content_of(id);
   const std::lock_guard lock(mutex_);
+  const auto bytes = records_.at(id)["bytes"].get<uint64_t>();
   records_.remove(id);
+  used_bytes_ -= bytes;
   std::filesystem::remove(content);
   return {{"id", id}, {"object", "file"}, {"deleted", true}};
 }
@@ -43,7 +57,9 @@ Json FileStore::add(const std::string& id, const std::string& filename, const st
                {"purpose", purpose},
                {"status", "processed"}};
   const std::lock_guard lock(mutex_);
+  const bool is_new = !records_.contains(id);
   records_.save(file);
+  if (is_new) used_bytes_ += file["bytes"].get<uint64_t>();
   return file;
 }
 
@@ -53,6 +69,7 @@ Upload::Upload(FileStore& store, std::string_view content_type)
       }) {}
 
 Upload::~Upload() {
+  store_.used_bytes_ -= bytes_;
   std::error_code ignored;
   if (file_) std::filesystem::remove(store_.path_for(id_), ignored);
 }
@@ -64,6 +81,13 @@ void Upload::take(const MultipartReader::Part& part, std::string_view bytes, boo
   } else if (part.name != "file") {
     fail_request("", "'{:.100}' is not supported: the form takes 'file' and 'purpose'", part.name);
   } else if (!first) {
+    bytes_ += bytes.size();
+    if ((store_.used_bytes_ += bytes.size()) > store_.quota_) {
+      throw StatusError(413,
+                        fmt::format("the server's files would exceed {} (--max-storage); delete some first",
+                                    format_bytes(store_.quota_)),
+                        "storage_quota_exceeded");
+    }
     file_->append(bytes);
   } else if (file_) {
     fail_request("file", "the form holds more than one 'file'");
@@ -80,6 +104,7 @@ Json Upload::finish() {
   file_->sync();
   Json file = store_.add(id_, filename_, purpose_);
   file_.reset();
+  store_.used_bytes_ -= std::exchange(bytes_, 0);  // `add` has counted them.
   return file;
 }
 

@@ -1,6 +1,8 @@
 // /v1/files: uploads and batches' results, each kept as ID.jsonl beside its record. Safe on any thread.
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <filesystem>
 #include <mutex>
 #include <optional>
@@ -17,8 +19,8 @@ inline constexpr std::string_view kFileIdPrefix = "file-";
 
 class FileStore {
  public:
-  explicit FileStore(const std::filesystem::path& folder)
-      : records_(folder, "file", kFileIdPrefix, {"purpose", "bytes"}) {}
+  // Uploads are refused once all files together would pass `quota` bytes. A batch's results never are.
+  explicit FileStore(const std::filesystem::path& folder, uint64_t quota = UINT64_MAX);
 
   Json get(const std::string& id);
   Json list(Query query);
@@ -30,8 +32,12 @@ class FileStore {
   Json add(const std::string& id, const std::string& filename, const std::string& purpose);
 
  private:
+  friend class Upload;
+
   std::mutex mutex_;
   Records records_;
+  const uint64_t quota_;
+  std::atomic<uint64_t> used_bytes_ = 0;  // With those of the uploads under way.
 };
 
 // A form with a `file` and its `purpose`, written to the disk as it arrives. Unless it is finished, it leaves nothing.
@@ -51,6 +57,7 @@ class Upload {
   const std::string id_ = random_id(kFileIdPrefix);
   MultipartReader form_;
   std::optional<File> file_;
+  uint64_t bytes_ = 0;
   std::string filename_;
   std::string purpose_;
 };

@@ -8,6 +8,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "io/file.h"
 #include "openai/response.h"
 
 namespace millrace {
@@ -19,6 +20,7 @@ std::string_view reason_phrase(int status) {
   constexpr std::pair<int, std::string_view> kPhrases[] = {{200, "OK"},
                                                            {400, "Bad Request"},
                                                            {401, "Unauthorized"},
+                                                           {403, "Forbidden"},
                                                            {404, "Not Found"},
                                                            {405, "Method Not Allowed"},
                                                            {408, "Request Timeout"},
@@ -35,6 +37,25 @@ std::string_view reason_phrase(int status) {
 }
 
 }  // namespace
+
+bool is_disk_fault(const std::exception& error) {
+  const auto* known = dynamic_cast<const Error*>(&error);
+  return known != nullptr ? known->code() == kDiskFault
+                          : dynamic_cast<const std::filesystem::filesystem_error*>(&error) != nullptr;
+}
+
+Error error_for_client(const std::exception& error) {
+  if (is_disk_fault(error)) {
+    const auto* system = dynamic_cast<const std::system_error*>(&error);
+    const std::string cause = system != nullptr ? system->code().message() : dynamic_cast<const Error&>(error).param();
+    return Error("the server cannot use its disk: " + cause, ErrorKind::failure, {}, kDiskFault);
+  }
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
+    return Error("the server ran out of memory for this request", ErrorKind::failure, {}, "out_of_memory");
+  }
+  const auto* known = dynamic_cast<const Error*>(&error);
+  return known != nullptr ? *known : Error(error.what());
+}
 
 std::string percent_decode(std::string_view text) {
   std::string decoded;
@@ -119,9 +140,8 @@ void Reply::stream(std::string_view events, bool last) {
 }
 
 void Reply::send_error(const std::exception& error) {
-  const auto* known = dynamic_cast<const Error*>(&error);
   const auto* with_status = dynamic_cast<const StatusError*>(&error);
-  const Error shown = known != nullptr ? *known : Error(error.what());
+  const Error shown = error_for_client(error);
   const int status = with_status != nullptr ? with_status->status() : http_status(shown);
   if (status == 500) log_warning("a request failed: {}", error.what());
   send(status, dump_json(error_body(shown)));

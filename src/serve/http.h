@@ -29,12 +29,19 @@ class StatusError : public Error {
   int status_;
 };
 
+bool is_disk_fault(const std::exception& error);
+
+// What a client may learn of `error`: the server's paths are not its business.
+Error error_for_client(const std::exception& error);
+
 struct RequestHead {
   void set_target(std::string_view target);  // Fills in `path` and `query`.
 
   std::string method;
   std::string path;  // As it came, with any percent escapes.
   std::map<std::string, std::string> query;
+  std::string host;
+  std::string origin;
   std::string authorization;
   std::string content_type;
   std::string content_encoding;

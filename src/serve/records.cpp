@@ -9,6 +9,7 @@
 #include <charconv>
 #include <utility>
 
+#include "base/log.h"
 #include "io/staged_file.h"
 #include "serve/http.h"
 
@@ -40,10 +41,15 @@ void link_or_copy(const std::filesystem::path& from, const std::filesystem::path
   sync_folder_of(to);
 }
 
-Records::Records(std::filesystem::path folder, std::string kind, std::string_view id_prefix,
-                 std::initializer_list<const char*> needed)
+void make_private_folder(const std::filesystem::path& folder) {
+  std::filesystem::create_directories(folder);
+  std::error_code unsupported;
+  std::filesystem::permissions(folder, std::filesystem::perms::owner_all, unsupported);
+}
+
+Records::Records(std::filesystem::path folder, std::string kind, std::string_view id_prefix, const Test& is_whole)
     : folder_(std::move(folder)), kind_(std::move(kind)) {
-  std::filesystem::create_directories(folder_);
+  make_private_folder(folder_);
   std::map<std::filesystem::path, std::string> owners;
   for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(folder_)) {
     const std::filesystem::path& path = entry.path();
@@ -51,22 +57,32 @@ Records::Records(std::filesystem::path folder, std::string kind, std::string_vie
     const std::string id = name.substr(0, name.find('.'));
     const bool is_ours = id.starts_with(id_prefix) && id.size() == id_prefix.size() + kIdDigits &&
                          id.find_first_not_of("0123456789abcdef", id_prefix.size()) == std::string::npos;
-    if (is_ours && name == id + ".json") load(path, needed);
+    if (is_ours && name == id + ".json") load(path, is_whole);
     if (is_ours) owners.emplace(path, id);
   }
   for (const auto& [path, id] : owners) {
-    if (!contains(id)) std::filesystem::remove_all(path);  // A crash came before its record was written.
+    // A crash came before its record was written.
+    if (!owners.contains(folder_ / (id + ".json"))) std::filesystem::remove_all(path);
   }
 }
 
-void Records::load(const std::filesystem::path& path, std::initializer_list<const char*> needed) {
-  Json record = read_json_file(path);
-  const auto is_there = [&](const char* key) { return record["object"].contains(key); };
-  if (!record.is_object() || record["format"] != kRecordFormat || !record["sequence"].is_number_unsigned() ||
-      record["sequence"].get<uint64_t>() > INT64_MAX / 2 || !record["object"].is_object() ||
-      record["object"]["id"] != path.stem().string() || !std::ranges::all_of(needed, is_there)) {
+void Records::load(const std::filesystem::path& path, const Test& is_whole) {
+  Json record;
+  try {
+    record = read_json_file(path);
+  } catch (const Error& error) {
+    log_warning("a {} is skipped: {}", kind_, error.what());
+    return;
+  }
+  if (record.is_object() && record["format"].is_number_integer() && record["format"] > kRecordFormat) {
     fail("{} is not a record of format {}. Use the Millrace that wrote it, or another --state-dir", path.string(),
          kRecordFormat);
+  }
+  if (!record.is_object() || record["format"] != kRecordFormat || !record["sequence"].is_number_unsigned() ||
+      record["sequence"].get<uint64_t>() > INT64_MAX / 2 || !record["object"].is_object() ||
+      record["object"]["id"] != path.stem().string() || !is_whole(record["object"])) {
+    log_warning("a {} is skipped: {} is damaged", kind_, path.string());
+    return;
   }
   const auto sequence = record["sequence"].get<int64_t>();
   next_sequence_ = std::max(next_sequence_, sequence + 1);
@@ -105,8 +121,7 @@ std::vector<const Json*> Records::oldest_first() const {
   return objects;
 }
 
-Json Records::page(Query query, int default_limit, int max_limit,
-                   const std::function<bool(const Json&)>& wanted) const {
+Json Records::page(Query query, int default_limit, int max_limit, const Test& wanted) const {
   const std::string after = take_parameter(query, "after", "");
   const std::string order = take_parameter(query, "order", "desc");
   const std::string count = take_parameter(query, "limit", std::to_string(default_limit));

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <initializer_list>
 #include <map>
 #include <string>
 #include <string_view>
@@ -20,15 +19,18 @@ using Query = std::map<std::string, std::string>;
 // `prefix`, then 24 random hex digits.
 std::string random_id(std::string_view prefix);
 
+// Makes it if need be. Whatever it holds, from any release, is then out of other users' reach.
+void make_private_folder(const std::filesystem::path& folder);
+
 // Gives `from`'s bytes a second name, without copying them where the file system has hard links.
 void link_or_copy(const std::filesystem::path& from, const std::filesystem::path& to);
 
 class Records {
  public:
   // `kind` is the objects' name in messages. Removes whatever in `folder` is named after an id that has no record.
-  // Refuses a record that lacks one of the `needed` members, so that callers may count on those.
-  Records(std::filesystem::path folder, std::string kind, std::string_view id_prefix,
-          std::initializer_list<const char*> needed);
+  // A record that cannot be read, or whose object fails `is_whole`, is skipped and named, and its files are left alone.
+  using Test = std::function<bool(const Json& object)>;
+  Records(std::filesystem::path folder, std::string kind, std::string_view id_prefix, const Test& is_whole);
 
   const std::filesystem::path& folder() const { return folder_; }
 
@@ -40,7 +42,7 @@ class Records {
   std::vector<const Json*> oldest_first() const;
 
   // OpenAI's list object, by the query's `after`, `limit` and `order`; newest first by default.
-  Json page(Query query, int default_limit, int max_limit, const std::function<bool(const Json&)>& wanted = {}) const;
+  Json page(Query query, int default_limit, int max_limit, const Test& wanted = {}) const;
 
  private:
   struct Entry {
@@ -48,7 +50,7 @@ class Records {
     Json object;
   };
 
-  void load(const std::filesystem::path& path, std::initializer_list<const char*> needed);
+  void load(const std::filesystem::path& path, const Test& is_whole);
 
   std::filesystem::path folder_;
   std::string kind_;

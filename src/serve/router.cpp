@@ -1,9 +1,7 @@
 #include "serve/router.h"
 
 #include <fmt/format.h>
-#include <strings.h>
 
-#include <algorithm>
 #include <optional>
 #include <utility>
 
@@ -24,15 +22,6 @@ std::optional<std::string> match_path(std::string_view pattern, std::string_view
     return std::nullopt;
   }
   return percent_decode(path.substr(star, path.size() - pattern.size() + 1));
-}
-
-// Takes the same time wherever the two differ.
-bool equals_secret(std::string_view given, std::string_view secret) {
-  volatile size_t difference = given.size() ^ secret.size();
-  for (size_t i = 0; i < given.size(); ++i) {
-    difference = difference | static_cast<unsigned char>(given[i] ^ secret[i % secret.size()]);
-  }
-  return difference == 0;
 }
 
 }  // namespace
@@ -76,8 +65,8 @@ class Router::BufferedReceiver : public Receiver {
   std::shared_ptr<Held> held_;
 };
 
-Router::Router(std::vector<std::string> api_keys, uint64_t max_body_bytes)
-    : api_keys_(std::move(api_keys)),
+Router::Router(Access access, uint64_t max_body_bytes)
+    : access_(std::move(access)),
       max_body_bytes_(max_body_bytes),
       buffered_bytes_(kMaxBufferedBytes, "too many requests are waiting to be read; try again shortly") {}
 
@@ -93,17 +82,8 @@ void Router::add_streamed(std::string pattern, ReceiverFactory open) {
   routes_.push_back({.pattern = std::move(pattern), .open = std::move(open)});
 }
 
-void Router::check_key(const RequestHead& head) const {
-  constexpr std::string_view kScheme = "Bearer ";
-  const bool is_bearer = strncasecmp(head.authorization.c_str(), kScheme.data(), kScheme.size()) == 0;
-  const auto is_given = [&](const std::string& key) {
-    return is_bearer && equals_secret(std::string_view(head.authorization).substr(kScheme.size()), key);
-  };
-  if (api_keys_.empty() || std::ranges::any_of(api_keys_, is_given)) return;
-  throw StatusError(401, "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'", "invalid_api_key");
-}
-
 std::unique_ptr<Receiver> Router::open(const RequestHead& head) {
+  access_.check_names(head);
   const std::string_view method = head.method == "HEAD" ? std::string_view("GET") : head.method;
   bool has_path = false;
   for (const Route& route : routes_) {
@@ -112,13 +92,13 @@ std::unique_ptr<Receiver> Router::open(const RequestHead& head) {
     std::optional<std::string> id = match_path(pattern.substr(space + 1), head.path);
     has_path = has_path || id;
     if (!id || pattern.substr(0, space) != method) continue;
-    if (!route.is_public) check_key(head);
+    if (!route.is_public) access_.check_key(head);
     if (!head.content_encoding.empty() && head.content_encoding != "identity") {
       throw StatusError(415, "a compressed body is not supported", "unsupported_encoding");
     }
     return route.open ? route.open(head) : std::make_unique<BufferedReceiver>(*this, route, head, std::move(*id));
   }
-  check_key(head);
+  access_.check_key(head);
   if (has_path)
     throw StatusError(405, fmt::format("{:.100} does not take {:.20}", head.path, method), "method_not_allowed");
   throw StatusError(404, fmt::format("there is no route {:.100}", head.path), "unknown_url");

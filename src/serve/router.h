@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/json_fwd.h"
+#include "serve/access.h"
 #include "serve/budget.h"
 #include "serve/http.h"
 #include "serve/work_queue.h"
@@ -31,7 +32,7 @@ class Router {
  public:
   using Handler = std::function<void(const Arrived& request)>;
 
-  Router(std::vector<std::string> api_keys, uint64_t max_body_bytes);
+  Router(Access access, uint64_t max_body_bytes);
 
   // `pattern` is as in "GET /v1/files/*/content"; the first that matches wins. Without `workers`, `handler` runs on
   // the transport's thread.
@@ -51,9 +52,7 @@ class Router {
   };
   class BufferedReceiver;
 
-  void check_key(const RequestHead& head) const;
-
-  std::vector<std::string> api_keys_;
+  Access access_;
   uint64_t max_body_bytes_;
   Budget buffered_bytes_;
   std::vector<Route> routes_;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -34,14 +35,11 @@ std::filesystem::path default_state_dir(int port) {
 
 // The folder of files and batches, which one server at a time may use.
 struct StateFolder {
-  explicit StateFolder(const std::filesystem::path& folder)
-      : path(folder), lock(claim(folder)), files(folder / "files") {}
+  StateFolder(const std::filesystem::path& folder, uint64_t quota)
+      : path(std::filesystem::absolute(folder)), lock(claim(folder)), files(folder / "files", quota) {}
 
   static File claim(const std::filesystem::path& folder) {
-    if (std::filesystem::create_directories(folder)) {
-      std::error_code unsupported;
-      std::filesystem::permissions(folder, std::filesystem::perms::owner_all, unsupported);  // It holds users' texts.
-    }
+    if (!std::filesystem::exists(folder)) make_private_folder(folder);  // One that exists may have other uses.
     File lock(folder / "lock", O_RDWR | O_CREAT);
     if (flock(lock.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
       fail("another server is using {}. Give each its own --state-dir", folder.string());
@@ -74,19 +72,23 @@ class UploadReceiver : public Receiver {
 class Server {
  public:
   explicit Server(const ServeOptions& options)
-      : options_(options), transport_(options.transport), router_(options.api_keys, options.max_body_bytes) {
-    if (!transport_.is_loopback() && options.api_keys.empty()) {
-      log_warning(
-          "{} is open to other machines without --api-key: anyone who reaches it can use the model and read "
-          "every file and batch.",
-          transport_.url());
+      : options_(options),
+        transport_(options.transport),
+        router_({options.api_keys, options.allowed_hosts, transport_.is_loopback()}, options.max_body_bytes) {
+    if (is_open_to_all()) {
+      log_warning("{} is open to other machines without --api-key: anyone who reaches it can use the model{}.",
+                  transport_.url(),
+                  options.allows_keyless_files ? " and read every file and batch" : ". Files and batches are off");
     }
-    open_state_folder();
+    if (offers_files()) open_state_folder();
     engine_.emplace(options.engine);
+    umask(S_IRWXG | S_IRWXO);  // All that it writes from here on is clients' text. The hub's cache may be shared.
     // Hashed now: by the first batch, the files may no longer be those that were loaded.
-    JobSpec common{.engine = options.engine, .tool_format = options.tool_format};
-    if (state_) common.engine_identity = dump_json(engine_identity(options.engine, digest_model(options.engine)));
-    const ParserOptions parsing{.allow_stream = true, .check_model_name = true, .tool_format = options.tool_format};
+    JobSpec common{.model = {options.engine},
+                   .batch = {.calls = {.pooling = options.pooling, .tool_format = options.tool_format}}};
+    if (state_) common.model_identity = dump_json(engine_identity(options.engine, digest_model(options.engine)));
+    const ParserOptions parsing{
+        .allow_stream = true, .check_model_name = true, .pooling = options.pooling, .tool_format = options.tool_format};
     live_.emplace(*engine_, parsing, options.max_queue, text_workers_.emplace(std::clamp(usable_cores() / 2, 2, 8)));
     if (state_) batches_.emplace(state_->path / "batches", state_->files, *engine_, std::move(common));
     add_model_routes();
@@ -107,20 +109,24 @@ class Server {
     };
     transport_.run({.open = [this](const RequestHead& head) { return router_.open(head); },
                     .on_listening = on_listening,
-                    .must_stop = [this] { return engine_->has_failed(); },
+                    .must_stop = [this] { return engine_->failure().has_value(); },
                     .on_drain =
                         [this] {
                           log_info("Stopping once the requests in flight have ended. A second signal stops at once.");
                           if (batches_) batches_->stop();
                         }});
-    if (engine_->has_failed()) fail("the engine has failed. Start the server again: batches resume where they were");
+    if (engine_->failure()) fail("the engine has failed. Start the server again: batches resume where they were");
   }
 
  private:
+  bool is_open_to_all() const { return !transport_.is_loopback() && options_.api_keys.empty(); }
+  bool offers_files() const { return !is_open_to_all() || options_.allows_keyless_files; }
+
   // A server that was given no folder should still start where its home is read-only.
   void open_state_folder() {
     try {
-      state_.emplace(options_.state_dir.empty() ? default_state_dir(transport_.port()) : options_.state_dir);
+      state_.emplace(options_.state_dir.empty() ? default_state_dir(transport_.port()) : options_.state_dir,
+                     options_.max_storage_bytes);
     } catch (const std::exception& error) {
       if (!options_.state_dir.empty()) throw;
       log_warning("/v1/files and /v1/batches are off until --state-dir names a folder: {}", error.what());
@@ -134,7 +140,7 @@ class Server {
 
   void add_model_routes() {
     router_.add_public("GET /health", [this](const Arrived& request) {
-      if (engine_->has_failed()) throw StatusError(503, "the engine has failed", "engine_failed");
+      if (engine_->failure()) throw StatusError(503, "the engine has failed", "engine_failed");
       request.answer({{"status", "ok"}});
     });
     router_.add("GET /metrics", nullptr, [this](const Arrived& request) {
@@ -154,6 +160,10 @@ class Server {
   }
 
   void require_state() const {
+    if (!offers_files()) {
+      throw StatusError(403, "files and batches are off: start the server with --api-key or --allow-keyless-files",
+                        "keyless_files");
+    }
     if (!state_) throw StatusError(503, "files and batches are off: start the server with --state-dir", "no_state_dir");
   }
 

@@ -34,6 +34,7 @@ constexpr size_t kMaxHeadBytes = 16 << 10;
 constexpr size_t kMaxStreamBacklog = 16 << 20;
 constexpr double kSlowestBodyBytesPerSecond = 1024;
 constexpr auto kLingerTime = std::chrono::seconds(5);
+constexpr auto kLastWordsTime = std::chrono::seconds(1);  // After the drain, for errors to go out.
 constexpr auto kTick = std::chrono::milliseconds(250);
 
 Clock::duration ticks(double seconds) {
@@ -60,6 +61,8 @@ class HttpParser : public http::basic_parser<true> {
     is_http11 = version >= 11;
   }
   void on_field_impl(http::field name, string_view, string_view value, error_code&) override {
+    if (name == http::field::host) head.host = value;
+    if (name == http::field::origin) head.origin = value;
     if (name == http::field::authorization) head.authorization = value;
     if (name == http::field::content_type) head.content_type = value;
     if (name == http::field::content_encoding) head.content_encoding = value;
@@ -85,6 +88,9 @@ struct Shared {
   Transport::Hooks hooks;
   std::unordered_set<std::shared_ptr<Connection>> connections;
   bool draining = false;
+  // One for all. A buffer for each connection is mostly never written, and as such buffers move about the heap, ever
+  // more of it becomes resident.
+  std::array<char, 16 << 10> read_buffer{};
 };
 
 // Reads a request, writes its reply, and starts over. A read is pending while the reply is made as well: that is how
@@ -116,6 +122,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
   }
 
+  // Tells a client whose request cannot end in time.
+  void cut_short() {
+    const StatusError error(503, "the server stopped before the answer was complete", "server_shutting_down");
+    if (phase_ == Phase::receiving) refuse(error);
+    if (reply_) reply_->send_error(error);
+  }
+
   void close() {
     if (std::exchange(phase_, Phase::closed) == Phase::closed) return;
     error_code ignored;
@@ -132,10 +145,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
     // Requests that are sent ahead of their turn wait in the socket.
     if (reading_ || (phase_ == Phase::replying && input_.size() > kMaxHeadBytes)) return;
     reading_ = true;
-    socket_.async_read_some(asio::buffer(read_buffer_), [self = shared_from_this()](error_code error, size_t size) {
+    socket_.async_wait(Socket::wait_read, [self = shared_from_this()](error_code error) {
       self->reading_ = false;
       if (error || self->phase_ == Phase::closed) return self->close();
-      if (self->phase_ != Phase::lingering) self->input_.append(self->read_buffer_.data(), size);
+      auto& buffer = self->server_.read_buffer;
+      const size_t size = self->socket_.read_some(asio::buffer(buffer), error);
+      if (error && error != asio::error::would_block) return self->close();
+      if (self->phase_ != Phase::lingering) self->input_.append(buffer.data(), size);
       self->consume_input();
     });
   }
@@ -247,7 +263,6 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::optional<HttpParser> parser_;
   std::unique_ptr<Receiver> receiver_;
   std::shared_ptr<Reply> reply_;
-  std::array<char, 16 << 10> read_buffer_;
   std::string input_;
   std::string output_;  // Not empty while a write is pending.
   uint64_t body_bytes_ = 0;
@@ -266,6 +281,7 @@ struct Transport::State {
       accepting = false;
       if (error || shared.draining) return;  // Most likely out of descriptors. The next tick tries again.
       std::ignore = socket.set_option(Tcp::no_delay(true), error);
+      std::ignore = socket.non_blocking(true, error);
       const auto connection = std::make_shared<Connection>(shared, std::move(socket));
       shared.connections.insert(connection);
       if (std::cmp_greater(shared.connections.size(), shared.options.max_connections)) {
@@ -281,7 +297,8 @@ struct Transport::State {
   void tick() {
     const Clock::time_point now = Clock::now();
     for (const auto& connection : std::vector(shared.connections.begin(), shared.connections.end())) {
-      now >= drain_deadline ? connection->close() : connection->check_deadlines(now);
+      if (now >= drain_deadline) connection->cut_short();
+      now - kLastWordsTime >= drain_deadline ? connection->close() : connection->check_deadlines(now);
     }
     if (shared.draining && shared.connections.empty()) return shared.context.stop();
     if (shared.hooks.must_stop()) begin_drain();

@@ -36,7 +36,7 @@ class Transport {
   };
 
   // Serves until SIGINT, SIGTERM or `must_stop`. Then it takes no more connections, and returns once the requests in
-  // flight have ended, the drain time is over, or a second signal comes.
+  // flight have ended, the drain time is over, or a second signal comes. Those that are left get an error.
   void run(Hooks hooks);
 
  private:

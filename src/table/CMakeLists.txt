@@ -1,1 +1,1 @@
-millrace_library(table DEPS millrace_io)
+millrace_library(table DEPS millrace_io deps::expat)

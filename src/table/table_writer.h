@@ -1,7 +1,10 @@
-// Rows of an output table: the input's columns, then the job's own.
+// An output table: the input's columns, then those that a job adds. A new format is one file in writers/.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
+#include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,35 +14,69 @@
 
 namespace millrace {
 
-// For `parquet` the writer makes what lines_to_parquet() takes: an array of the names, and then JSON Lines.
-enum class TableFormat { csv, tsv, jsonl, parquet };
+enum class TableFormat { csv, tsv, jsonl, parquet, xlsx };
 
-// By the extension. Throws a usage error for one that it does not know.
-TableFormat table_format_of(const std::filesystem::path& output);
+std::optional<TableFormat> find_table_format(const std::filesystem::path& output);  // By the extension.
+
+// Throws a usage error for an extension that it does not know, and Error if the format needs what is not installed.
+TableFormat require_table_format(const std::filesystem::path& output);
+
+enum class ColumnType : uint8_t {
+  text,
+  number,
+  count,
+  truth,
+  vector,
+  texts,   // A list of strings.
+  json,    // Any value. In every format but JSON Lines it is a text.
+  object,  // A value of AddedColumn::schema, which gives it a type or a column for each property.
+};
+
+struct AddedColumn {
+  std::string name;
+  ColumnType type = ColumnType::text;
+  std::string schema;
+};
+
+struct WriterOptions {
+  TableFormat format = TableFormat::jsonl;
+  std::optional<std::vector<std::string>> keep;  // The input's columns to write. Default: all.
+  bool escape_formulas = true;
+};
+
+struct WrittenRow {
+  std::string bytes;
+  int escaped_cells = 0;
+};
+
+// Const members are safe on any thread.
+class TableWriter {
+ public:
+  virtual ~TableWriter() = default;
+
+  virtual std::string header() const { return ""; }
+
+  // `added` has the JSON of each added column, or an empty string for null.
+  virtual WrittenRow write(const TableRow& row, std::span<const std::string> added) const = 0;
+
+  // Otherwise the header and the rows, one after another, are the file.
+  virtual bool needs_packing() const { return false; }
+  virtual void pack(const File& /*written*/, std::span<const RowNumber> /*rows*/, const ByteSink& /*sink*/) const {}
+
+  // Throws if the format is sure to have no room for these rows of the input.
+  virtual void check_room(RowNumber /*count*/, const std::function<RowNumber(RowNumber)>& /*row_at*/) const {}
+};
+
+// An input column that has the name of an added one gets "input_" before it. `input` must outlive the writer.
+std::unique_ptr<TableWriter> make_table_writer(const Input& input, std::span<const AddedColumn> added,
+                                               const WriterOptions& options,
+                                               const std::filesystem::path& scratch_folder);
+
+// The rows of all `parts`, which writers of one packed format made, as one file.
+void join_packed_tables(TableFormat format, std::span<const File> parts, const std::filesystem::path& scratch_folder,
+                        const ByteSink& sink);
 
 // Whether a spreadsheet would run the cell rather than show it. Plain numbers do not count.
 bool reads_as_formula(std::string_view cell);
-
-class TableWriter {
- public:
-  // An input column that has the name of one of `own_columns` gets "input_" before it.
-  TableWriter(TableFormat format, std::span<const std::string> input_columns, std::span<const std::string> own_columns,
-              bool escape_formulas);
-
-  TableFormat format() const { return format_; }
-  std::string header() const;
-
-  // `own` has a cell for each of the job's columns, with its `json` set.
-  std::string line(const TableRow& row, std::span<const Cell> own) const;
-
- private:
-  bool writes_json() const { return format_ == TableFormat::jsonl || format_ == TableFormat::parquet; }
-  void append_cell(std::string_view text, std::string& line) const;
-
-  TableFormat format_;
-  bool escape_formulas_;
-  size_t input_width_;
-  std::vector<std::string> names_;  // For JSON Lines, already quoted.
-};
 
 }  // namespace millrace

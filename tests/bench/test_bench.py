@@ -24,6 +24,7 @@ def bench(millrace, toy_model, tmp_path):
             "--threads=1",
             "--json",
             result,
+            *([] if "--resume" in flags else ["--overwrite"]),
             *flags,
             code=code,
         )
@@ -144,7 +145,7 @@ def test_shape_files_agree_with_the_published_configs(shape, test_data):
         (["m", "--chat-template=t"], "needs --dataset"),
         (["m", "--no-enable-prefix-caching", "--enable-prefix-caching"], "contradicts"),
         (["m", "--timeout=1s"], "--timeout needs --url"),
-        (["--url=unused", "--quantization=fp8"], "cannot change a server"),
+        (["--url=http://127.0.0.1:1", "--quantization=fp8"], "cannot change a server"),
         (["--url=unused"], "must begin with http"),
     ],
 )

@@ -86,7 +86,7 @@ def bench(millrace, server, tmp_path, *flags, code=0):
 @pytest.mark.sanitize
 def test_a_server_with_nothing_but_openais_chat_route(millrace, tmp_path):
     with MockServer(failing={3, 5}) as server:
-        cell = bench(millrace, server, tmp_path, "--workload=20/8x10@3", code=3)
+        cell = bench(millrace, server, tmp_path, "--workload=20/8x10@3", "--api-key-env=OPENAI_API_KEY", code=3)
     assert server.keys == {"Bearer mock-key"}
     assert (cell["model"], cell["requests"], cell["failed"], cell["error"]) == ("mock", 10, 2, "the stream broke off")
     assert (cell["prompt_tokens"], cell["output_tokens"], cell["itl_ms"]["samples"]) == (8 * 20, 8 * 8, 8 * 3)
@@ -121,3 +121,9 @@ def test_figures_are_within_five_percent_of_the_truth(millrace, tmp_path, stream
             errors[f"{name} {figure}"] = cell[name][figure] / (1000 * true) - 1
     print({name: f"{error:.2%}" for name, error in errors.items()})
     assert max(map(abs, errors.values())) < 0.05
+
+
+def test_openais_key_goes_to_no_other_server_unasked(millrace, tmp_path):
+    with MockServer() as server:
+        bench(millrace, server, tmp_path, "--workload=20/8x2@1")
+    assert server.keys == {None}

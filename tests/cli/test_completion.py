@@ -12,7 +12,7 @@ CASES = {
     "millrace _": [],
     "millrace run model --max-num-": ["--max-num-seqs", "--max-num-batched-tokens"],
     "millrace run model --kv_cache_dtype f": ["fp8", "fp8_e4m3"],
-    "millrace run model --pooling ": ["last", "mean"],
+    "millrace run model --pooling ": ["cls", "last", "mean"],
     "millrace run model --tensor": [],
     "millrace completion z": ["zsh"],
 }

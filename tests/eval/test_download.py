@@ -74,7 +74,7 @@ def test_each_file_is_downloaded_once(evaluate, test_data, toy_model, tmp_path, 
         ("mmlu", {"data.tar": tar_of({"data/test/a_test.csv": b"x" * 600})[:700]}, "cut short"),
         ("perplexity", {"wikitext-2-raw-v1.zip": zip_of("Another text.")}, "SHA-256"),
         ("perplexity", {"wikitext-2-raw-v1.zip": zip_of("Another text.")[40:]}, "archive"),
-        ("perplexity", {"wikitext-2-raw-v1.zip": b"<html>"}, "not a zip"),
+        ("perplexity", {"wikitext-2-raw-v1.zip": b"<html>"}, "Unrecognized archive format"),
     ],
 )
 def test_a_wrong_download_is_refused_and_not_kept(evaluate, toy_model, tmp_path, monkeypatch, task, files, words):

@@ -147,7 +147,7 @@ def test_a_table_gets_macro_f1_and_confusions(evaluate, tmp_path):
         (result,) = evaluate("--url", server.url, *flags)["results"]
     assert (result["task"], result["score"], result["n"]) == ("table", 4 / 7, 7)
     assert result["metrics"]["macro_f1"]["score"] == pytest.approx((4 / 6 + 2 / 5 + 1) / 3)
-    assert [list(entry.values()) for entry in result["confusions"]] == [["a", "b", 2], ["b", "maybe", 1]]
+    assert [list(entry.values()) for entry in result["confusions"]] == [["a", "b", 2]]
     assert (result["counts"]["without_gold"], result["counts"]["unanswered"]) == (1, 1)
 
 

@@ -78,6 +78,7 @@ def nan_model(tmp_path_factory):
 def test_a_nan_fails_its_own_row_even_if_that_computed_the_shared_prefix(shop, nan_model, device, task):
     (shop / "schema.json").write_text('{"enum": ["left", "right"]}')
     flags = ["--load-format=auto", f"--device={device}", "--deterministic", task, "--prompt", "{text}"]
+    flags += ["--pooling=last"] if task == "--embed" else []
     # The NaN lies just past a page's end, with and without the six tokens that the chat template puts first.
     prefix = "x" * (64 if task == "--embed" else 58)
     texts = [f"{prefix}#first", *(f"{prefix}row {row}" for row in range(20)), f"{prefix}#last"]

@@ -71,7 +71,9 @@ def test_rows_that_are_added_are_not_left_out_in_silence(shop, table):
     with paused_job(shop) as process, table.open("a") as file:
         file.write("late,one more\n")
     assert (process.returncode, len(shop.read("out.csv"))) == (0, ROWS)
-    assert f"The rows after that at line {ROWS + 1} are not part of the job" in process.log
+    assert f"The same command adds the rows after that at line {ROWS + 1}" in process.log
+    shop.run("in.csv", "out.csv", *TABLE)
+    assert (shop.summary["new_answers"], len(shop.read("out.csv"))) == (1, ROWS + 1)
 
 
 def test_an_input_that_was_still_being_copied_gives_no_answer_to_half_a_row(shop, table):
@@ -102,7 +104,7 @@ def test_a_folder_that_is_locked_during_the_job_loses_no_row(shop, table):
     with paused_job(shop, **bound_by_permissions()) as process:
         shop.folder.chmod(0o555)
     shop.folder.chmod(0o755)
-    assert process.returncode == 1 and "out.csv.partial: Permission denied" in process.log
+    assert process.returncode == 1 and "out.csv: Permission denied" in process.log
     assert shop.journalled_rows("out.csv") == ROWS
     assert_resumes_to_the_whole(shop)
 

@@ -60,7 +60,7 @@ def test_split_file(millrace, build_dir, tmp_path):
     assert logprob_error(millrace, first, model) < TOLERANCE
     assert_same_weights(build_dir, third, model)
     (tmp_path / "in.csv").write_text("text\nHi\n")
-    job = ["run", first, "-i", tmp_path / "in.csv", "-o", tmp_path / "out.csv", "--prompt={text}", "--embed"]
+    job = ["run", first, "-i", tmp_path / "in.csv", "-o", tmp_path / "out.csv", "--prompt={text}", "--max-tokens=1"]
     millrace(*job)
     third.write_bytes(third.read_bytes() + bytes(32))
     assert "What changed: the model" in millrace(*job, code=1).stderr

@@ -9,8 +9,9 @@
 #include "engine/tiny_engine.h"
 #include "engine/validation.h"
 #include "fuzz/target.h"
-#include "job/task.h"
+#include "job/source.h"
 #include "openai/chunks.h"
+#include "openai/response.h"
 #include "serve/model_info.h"
 
 namespace millrace::fuzz {
@@ -35,42 +36,47 @@ Request cut_down(Request request) {
   return request;
 }
 
-RowResult answer_row(const JobTask& task, RowNumber row) {
-  task.sketch(row);
-  PreparedRow prepared = task.prepare(row);
-  std::vector<Request>& requests = prepared.call.requests;
-  const int choices = prepared.call.format.choices_per_prompt;
+Answer answer_call(const CallInquiry& inquiry) {
+  static const RequestParser kParser(batch_engine(), {.model_name = "m"});
+  Call call = kParser.parse(inquiry.endpoint, parse_call_body(inquiry), 0);
+  std::vector<Request>& requests = call.requests;
+  const int choices = call.format.choices_per_prompt;
   if (requests.size() * choices > 4) fail_request("", "too many choices to be quick");
   for (Request& request : requests) request = cut_down(request);
 
   CallResult answer(requests);
-  ChunkWriter chunks(prepared.call, "id", 0);
+  ChunkWriter chunks(call, "id", 0);
   for (size_t i = 0; i < requests.size(); ++i) {
     testing::Outcomes outcomes;
     batch_engine().submit(requests[i], outcomes.sink(choices));
     const std::vector<std::vector<Event>> events = outcomes.wait();
     for (const Event& event : events.front()) {
       if (event.error) throw Error(*event.error);
-      if (prepared.call.format.endpoint != Endpoint::embeddings) chunks.write(i, event);
+      if (call.format.endpoint != Endpoint::embeddings) chunks.write(i, event);
       answer.add(i, event);
     }
   }
-  return task.conclude(prepared, answer);
+  return {.value = JsonText{dump_json(response_body(call, answer, response_id_prefix(inquiry.endpoint), 0))}};
 }
 
 void run_batch(std::string_view input) {
   const std::filesystem::path& folder = fresh_folder();
-  const JobSource source({.input = write_file("in.jsonl", input), .output = folder / "out.jsonl"});
-  source.task->bind(batch_engine(), {.model_name = "m"});
-  for (const RowNumber row : std::span(source.rows).first(std::min<size_t>(source.rows.size(), 20))) {
-    RowResult result;
-    try {
-      result = answer_row(*source.task, row);
-    } catch (const Error& error) {
-      require(error.kind() == ErrorKind::invalid_request, std::string("a bad line fails alone: ") + error.what());
-      result = source.task->reject(error);
+  const JobSource source({.input = {.paths = {write_file("in.jsonl", input)}}, .output = folder / "out.jsonl"},
+                         JobSource::Models::unknown);
+  Journal journal(File::scratch(folder));
+  AnswerStore store(journal);
+  for (RowNumber row = 0; row < std::min<RowNumber>(source.rows.size(), 20); ++row) {
+    Trail trail{.store = &store};
+    source.task->trace(row, trail);
+    for (const Need& need : trail.needs) {
+      try {
+        store.add(need.key, answer_call(std::get<CallInquiry>(need.inquiry.what)));
+      } catch (const Error& error) {
+        require(error.kind() == ErrorKind::invalid_request, std::string("a bad line fails alone: ") + error.what());
+        store.add(need.key, {.error = error});
+      }
     }
-    const RenderedRow rendered = source.task->render(row, result);
+    const RenderedRow rendered = source.task->render(row, trail = {.store = &store});
     const std::string line = rendered.output + rendered.errors;
     require(std::ranges::count(line, '\n') == 1 && succeeds([&] { parse_json(line, "a line"); }),
             "each line gets one line of JSON");
@@ -105,7 +111,7 @@ std::vector<std::string> batch_seeds() {
 }
 
 const Registration kBatch(
-    {"batch", run_batch, batch_seeds, {"openai", "job/batch_task.cpp", "serve/model_info.cpp"}, 300});
+    {"batch", run_batch, batch_seeds, {"openai", "job/tasks/batch_task.cpp", "serve/model_info.cpp"}, 300});
 
 }  // namespace
 }  // namespace millrace::fuzz

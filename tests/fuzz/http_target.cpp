@@ -43,7 +43,7 @@ void check_request(const Parts& parts) {
   const std::filesystem::path& folder = fresh_folder();
   write_file("file-000000000000000000000000.json", parts["record"]);
   FileStore store(folder);
-  Router router({"key"}, 1 << 10);
+  Router router({.api_keys = {"key"}}, 1 << 10);
   router.add("GET /v1/files/*/content", nullptr, [&](const Arrived& r) {
     require(store.content_of(r.id).parent_path() == folder, "an id leads nowhere but into the store");
   });

@@ -7,9 +7,8 @@
 #include "base/json.h"
 #include "base/utf8.h"
 #include "fuzz/target.h"
-#include "job/table/prompt_template.h"
-#include "job/task.h"
-#include "table/delimited.h"
+#include "job/source.h"
+#include "table/readers/delimited.h"
 #include "table/table_writer.h"
 
 namespace millrace::fuzz {
@@ -43,7 +42,7 @@ void check_written_row(const Input& input, const TableRow& row, std::string_view
     return;
   }
   std::vector<std::string> cells;
-  const DelimitedRecord record = read_delimited_record(line, format == TableFormat::csv ? ',' : '\t', &cells);
+  const DelimitedRecord record = read_delimited_record(line, {format == TableFormat::csv ? ',' : '\t'}, &cells);
   require(record.full_size == line.size() && cells.size() > input.columns().size(), "a written row is one record");
   require(std::ranges::none_of(cells, reads_as_formula), "no written cell is a formula");
   for (const Cell& cell : row.cells) {
@@ -55,32 +54,36 @@ void run_table(std::string_view input) {
   if (input.find("PAR1") != std::string_view::npos) fail("Parquet is read by pyarrow, in another process");
   const Parts parts(input);
   const std::filesystem::path& folder = fresh_folder();
-  JobSpec spec{.table = TableSpec{.prompt = std::string(parts["prompt"]), .gold_column = std::string(parts["gold"])}};
+  ColumnSpec column{.question = {.prompt = PromptTemplate(std::string(parts["prompt"]))},
+                    .gold = std::string(parts["gold"])};
+  if (const auto labels = parts.find("labels")) {
+    column.question.wanted = Wanted::label;
+    column.question.labels = parse_labels(read_small_text_file(write_file("labels", *labels)));
+    column.question.prompt.fix("labels", list_labels(column.question.labels));
+  }
+  JobSpec spec{.columns = {column},
+               .input = {.paths = {folder / "absent"}, .no_header = parts.find("no header").has_value()}};
   for (const char* name : {"in.csv", "in.tsv", "in.jsonl", "in"}) {
-    if (const auto text = parts.find(name)) spec.input = write_file(name, *text);
+    if (const auto text = parts.find(name)) spec.input.paths = {write_file(name, *text)};
   }
   spec.output = folder / Dice(input).pick(std::array{"out.csv", "out.tsv", "out.jsonl"});
-  if (!parts["delimiter"].empty()) spec.table->delimiter = parts["delimiter"].front();
-  if (const auto labels = parts.find("labels")) {
-    spec.table->labels = parse_labels(read_small_text_file(write_file("labels", *labels)));
-  }
+  if (!parts["delimiter"].empty()) spec.input.delimiter = parts["delimiter"].front();
 
-  const JobSource source(spec);
-  require(is_valid_utf8(source.task->header()), "the written header is UTF-8");
+  const JobSource source(spec, JobSource::Models::unknown);
+  require(is_valid_utf8(source.task->writer()->header()), "the written header is UTF-8");
+  Journal journal(File::scratch(folder));
+  AnswerStore store(journal);
   int64_t line = 0;
-  for (const RowNumber row : std::span(source.rows).first(std::min<size_t>(source.rows.size(), 200))) {
+  for (RowNumber row = 0; row < std::min<RowNumber>(source.rows.size(), 200); ++row) {
     require(source.input.line(row) >= std::max<int64_t>(line, 1), "line numbers rise");
     line = source.input.line(row);
-    RowResult result{.outcome = Outcome::stop, .json = R"({"output":"a","confidence":1})"};
-    try {
-      source.task->sketch(row);
-    } catch (const Error& error) {
-      require(error.kind() == ErrorKind::invalid_request, "a bad row fails alone");
-      result = source.task->reject(error);
-    }
+    Trail trail{.store = &store};
+    require(succeeds([&] { source.task->trace(row, trail); }), "a bad row fails alone");
+    for (const Need& need : trail.needs) store.add(need.key, {.value = "a", .confidence = 1});
     RenderedRow rendered;
-    require(succeeds([&] { rendered = source.task->render(row, result); }), "every row can be written");
-    check_written_row(source.input, source.input.read_row(row), rendered.output, table_format_of(spec.output));
+    require(succeeds([&] { rendered = source.task->render(row, trail = {.store = &store}); }),
+            "every row can be written");
+    check_written_row(source.input, source.input.read_row(row), rendered.output, *find_table_format(spec.output));
   }
 }
 
@@ -100,12 +103,14 @@ std::vector<std::string> table_seeds() {
       part("prompt", "{text}") + part("labels", R"(["a", "b"])") + part("in", "[{\"text\": 1},\n {\"text\": \"b\"}]"),
       prompt + part("in", "{\n  \"text\": [\n    1\n  ]\n}\n{\n  \"text\": true\n}\n"),
       prompt + part("in", utf16),
+      part("prompt", "{2}") + part("in.csv", "a;b\nc;d\n") + part("no header", ""),
+      part("prompt", "{a.b.0}") + part("in.jsonl", R"({"a": {"b": [NaN]}})"),
       prompt + part("in", zstd_packed(csv)),
       prompt + part("in", gzip_packed(csv) + gzip_packed("5,a,b\n")),
   };
 }
 
-const Registration kTable({"table", run_table, table_seeds, {"table", "io", "job/table"}, 600});
+const Registration kTable({"table", run_table, table_seeds, {"table", "io", "job/tasks"}, 600});
 
 }  // namespace
 }  // namespace millrace::fuzz

@@ -177,9 +177,8 @@ def test_a_branch_that_moves_during_a_run_does_not_mix_two_commits(hub, user, fi
 
     hub.tamper = move_branch
     (text := tmp_path / "text.txt").write_text("A text of a few windows. " * 8)
-    # It looks the model up twice: with its weights, and for its tokenizer alone.
     millrace("eval", REPO, "--text", text, "--window", 32, "--device", "cpu", "--items", tmp_path, env=user.env)
-    assert sum("/revision/" in seen.path for seen in hub.seen) > 1
+    assert sum("/revision/" in seen.path for seen in hub.seen) == 1
     assert os.listdir(user.blobs.parent / "snapshots") == [first]
 
 

@@ -10,9 +10,7 @@
 #include "job/prefix_order.h"
 #include "job/selection.h"
 #include "job/stop_request.h"
-#include "job/table/prompt_template.h"
 #include "support/support.h"
-#include "table/table_writer.h"
 
 namespace millrace {
 namespace {
@@ -51,15 +49,15 @@ TEST(PrefixOrder, StartsWithTheGroupOfTheLongestRow) {
 
 TEST(Selection, ShardsOfASampleMakeUpTheSample) {
   Selection selection{.limit = 50, .sample = 11};
-  const std::vector<RowNumber> whole = select_rows(100, selection, 3);
+  const std::vector<RowNumber> whole = SelectedRows(100, selection, 3).list();
   ASSERT_EQ(whole.size(), 11U);
   EXPECT_LT(whole.back(), 50U);
-  EXPECT_NE(whole, select_rows(100, selection, 4));
+  EXPECT_NE(whole, SelectedRows(100, selection, 4).list());
   for (const int count : {2, 3, 20}) {
     std::vector<RowNumber> joined;
     for (int index = 0; index < count; ++index) {
       selection.shard = {index, count};
-      for (const RowNumber row : select_rows(100, selection, 3)) joined.push_back(row);
+      for (const RowNumber row : SelectedRows(100, selection, 3).list()) joined.push_back(row);
     }
     EXPECT_EQ(joined, whole);
   }
@@ -77,39 +75,6 @@ TEST(StopAt, IsTheNextSuchLocalTimeEvenWhenTheClocksChange) {
   }
   unsetenv("TZ");
   tzset();
-}
-
-TEST(PromptTemplate, FillsEachPlaceholderOnce) {
-  const std::vector<std::string> labels = {"a", "{b}"};
-  const PromptTemplate prompt("{{{x}}} {labels} {y z}{x}", labels);
-  EXPECT_EQ(prompt.names(), (std::vector<std::string>{"x", "y z", "x"}));
-  EXPECT_EQ(prompt.fill(std::vector<std::string>{"{y z}", "}}", "1"}), "{{y z}} a, {b} }}1");
-  for (const char* text : {"{x", "x}", "{}", "{a{b}}"}) {
-    EXPECT_TRUE(testing::fails_with([&] { const PromptTemplate broken(text, {}); }, "for braces")) << text;
-  }
-}
-
-TEST(Labels, ComeAsAListAsLinesOrAsJson) {
-  const std::vector<std::string> expected = {"a b", "c"};
-  for (const char* text : {"a b, c", " a b \n\nc\n", R"([ "a b", "c"])"})
-    EXPECT_EQ(parse_labels(text), expected) << text;
-  EXPECT_EQ(parse_labels("a, b\nc").front(), "a, b");
-  EXPECT_EQ(parse_labels("[\n 1,\n 5\n]"), (std::vector<std::string>{"1", "5"}));
-  EXPECT_EQ(parse_labels("[A],[B]"), (std::vector<std::string>{"[A]", "[B]"}));
-  EXPECT_TRUE(testing::fails_with([] { parse_labels("['a', 'b']"); }, "looks like a JSON array"));
-  for (const char* text : {R"({"0": "a", "1": "b"})", R"("a","b")", "('a', 'b')", "a,\nb"})
-    EXPECT_TRUE(testing::fails_with([&] { parse_labels(text); }, "one label a line")) << text;
-  EXPECT_TRUE(testing::fails_with([] { parse_labels("a,b,a"); }, "twice"));
-  EXPECT_TRUE(testing::fails_with([] { parse_labels("a"); }, "two labels"));
-}
-
-TEST(Spreadsheets, FormulasAreToldFromNumbers) {
-  for (const char* cell : {"=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1", "- item", "-E1", "=5"}) {
-    EXPECT_TRUE(reads_as_formula(cell)) << cell;
-  }
-  for (const char* cell : {"-5", "+1,234.50", "-0,5", "-1e-3", "-12%", "-", "a=b", ""}) {
-    EXPECT_FALSE(reads_as_formula(cell)) << cell;
-  }
 }
 
 }  // namespace

@@ -34,7 +34,7 @@ def test_responses_have_the_types_of_the_openai_package(shop):
         {"prompt": ["ab", [1, 2, 3]], "n": 2, "logprobs": 1, "ignore_eos": True},
         {"input": ["a", "bc"]},
     ]
-    reply, completion, vectors = answers(shop, bodies, "--served-model-name", "toy")
+    reply, completion, vectors = answers(shop, bodies, "--served-model-name", "toy", "--pooling", "last")
     assert ChatCompletion.model_validate(reply, strict=True).model == "toy"
     assert [choice.index for choice in Completion.model_validate(completion, strict=True).choices] == [0, 1, 2, 3]
     assert (completion["usage"]["prompt_tokens"], completion["usage"]["completion_tokens"]) == (5, 4 * 16)
@@ -100,14 +100,9 @@ def test_do_sample_is_honoured_and_other_generation_settings_are_named(shop):
     assert log.count("is not applied") == 1 and "suppress_tokens" in log
 
 
-def test_a_retry_may_add_a_token_limit_and_never_drops_one(shop):
+def test_a_token_limit_may_be_added_for_failed_rows_and_not_dropped_from_good_ones(shop):
     shop.write_lines("in.jsonl", [request_line(0, prompt="Hi", guided_json={"const": "x" * 30})])
     shop.run("in.jsonl", "out.jsonl", code=3)
-    journal = shop / "out.jsonl.journal"
-    finished = journal.read_bytes()
-    journal.write_bytes(finished.rpartition(b" output ")[0])
-    assert "was not given, now 99" in shop.run("in.jsonl", "out.jsonl", "--retry-failed", "--max-tokens", 99, code=1)
-    journal.write_bytes(finished)
     log = shop.run("in.jsonl", "out.jsonl", "--retry-failed", "--max-tokens", 99, "--errors", "new.jsonl")
     assert "out.jsonl.errors.jsonl is from an earlier run" in log
     assert "--max-tokens (was 99, now not given)" in shop.run("in.jsonl", "out.jsonl", "--retry-failed", code=1)
@@ -133,7 +128,7 @@ def test_embeddings_are_unit_vectors_in_either_encoding(shop):
         {"input": [97, 98, 99], "encoding_format": "base64"},
         {"input": "abc", "pooling": "mean"},
     ]
-    floats, packed, mean = (body["data"][0]["embedding"] for body in answers(shop, bodies, "--deterministic"))
+    floats, packed, mean = (body["data"][0]["embedding"] for body in answers(shop, bodies, "--pooling", "last"))
     assert struct.pack("<64f", *floats) == base64.b64decode(packed, validate=True)
     assert math.hypot(*floats) == pytest.approx(1, abs=1e-5)
     assert mean != floats
@@ -208,7 +203,7 @@ REFUSED = [
 
 @pytest.mark.sanitize
 def test_a_request_is_honoured_or_refused(shop):
-    assert len(answers(shop, [body for body, _ in REFUSED] + [chat()], code=3)) == 1
+    assert len(answers(shop, [body for body, _ in REFUSED] + [chat()], "--pooling", "last", code=3)) == 1
     errors = shop.read("out.jsonl.errors.jsonl")
     for number, (line, (_, param)) in enumerate(zip(errors, REFUSED, strict=True)):
         assert (line["custom_id"], line["line"], line["error"]) == (str(number), number + 1, None)

@@ -109,7 +109,7 @@ def test_a_resumed_job_keeps_its_date(shop):
     )
     shop.run("in.jsonl", "out.jsonl", model="dated", env=os.environ | {"SOURCE_DATE_EPOCH": "86400"})
     journal = shop / "out.jsonl.journal"
-    journal.write_bytes(journal.read_bytes().rpartition(b" row ")[0])
+    journal.write_bytes(journal.read_bytes().rpartition(b" answer ")[0])
     (shop / "out.jsonl").unlink()
     shop.run("in.jsonl", "out.jsonl", model="dated", env=os.environ | {"TZ": "UTC+11"})
     assert shop.summary["resumed_rows"] == 1
@@ -134,7 +134,8 @@ def test_a_finished_job_repairs_a_torn_output_and_leaves_an_edited_one(shop):
     assert "left as it is" in shop.run("in.csv", "out.csv", *TABLE)
     assert output.read_text() == "my corrections"
     shop.run("in.csv", "out.csv", *TABLE, "--overwrite")
-    assert (output.read_bytes(), shop.summary["resumed_rows"]) == (whole, 0)
+    assert (output.read_bytes(), shop.summary["new_answers"]) == (whole, 0)
+    assert (shop / "out.csv.saved").read_text() == "my corrections"
 
 
 def test_a_retry_keeps_an_edited_output(shop):
@@ -168,7 +169,7 @@ def test_a_changed_job_is_refused(shop):
     (shop / "other").mkdir()
     write_toy_model(shop / "other", "{{ messages[0].content }}")
     assert "What changed: the model" in shop.run("in.csv", "out.csv", *TABLE, model="other", code=1)
-    write_table(shop, 6)
+    write_table(shop, 4)
     assert "What changed: the input" in shop.run("in.csv", "out.csv", *TABLE, code=1)
     assert "no row can fit" in shop.run("in.csv", "out.csv", *TABLE, "--overwrite", "--max-tokens", 5000, code=1)
     assert {path: path.read_bytes() for path in shop.folder.glob("out.*")} == before
@@ -226,7 +227,7 @@ def test_join_follows_a_link_and_refuses_a_shard_whose_retry_was_cut_short(shop,
         shop.run(*job, "--retry-failed", "--truncate", "text")
     (shop / "1.csv").write_bytes(before)
     (shop / "1.csv.journal").write_bytes((shop / "1.csv.journal").read_bytes().rpartition(b" output ")[0])
-    assert "the columns" in millrace("join", "0.csv", "1.csv", "-o", "new.csv", cwd=shop.folder, code=1).stderr
+    assert "--truncate" in millrace("join", "0.csv", "1.csv", "-o", "new.csv", cwd=shop.folder, code=1).stderr
 
 
 def test_join_refuses_anything_but_the_whole_job(shop, millrace):
@@ -244,6 +245,6 @@ def test_join_refuses_anything_but_the_whole_job(shop, millrace):
     (shop / "1.csv").write_text("edited")
     assert "has changed" in refusal("0.csv", "1.csv")
     journal = shop / "1.csv.journal"
-    journal.write_bytes(journal.read_bytes().rpartition(b" row ")[0])
+    journal.write_bytes(journal.read_bytes().rpartition(b" answer ")[0])
     assert "unfinished" in refusal("0.csv", "1.csv")
     assert not (shop / "all.csv").exists()

@@ -15,7 +15,7 @@ CONFIG = SIZES | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim"
 
 def assert_same_memory(result_of, *flags):
     flags = [*flags, *CPU, *JOB, "--memory-limit", "64MiB"]
-    [option], [cell] = result_of("plan", *flags)["options"], result_of("bench", *flags)["cells"]
+    [option], [cell] = result_of("plan", *flags)["options"], result_of("bench", *flags, "--overwrite")["cells"]
     predicted = [option[name] for name in ["quantization", "weights_bytes", "cache_bytes", "memory_bytes"]]
     assert predicted == [cell[name] for name in ["quantization", "weight_bytes", "cache_bytes", "peak_memory_bytes"]]
 

@@ -104,7 +104,7 @@ def test_text_input_gets_types_that_lose_nothing(shop):
         {"text": "b", "n": None, "x": 0.5, "big": 0.5, "mixed": 1, "late": False},
     ]
     shop.write_lines("in.jsonl", rows)
-    shop.run("in.jsonl", "out.parquet", "--prompt", "{text}", "--embed")
+    shop.run("in.jsonl", "out.parquet", "--prompt", "{text}", "--embed", "--pooling=last")
     table = pq.read_table(shop / "out.parquet")
     assert table.drop_columns(["output", "finish_reason", "error"]).to_pydict() == {
         "text": ["007", "b"],

@@ -231,7 +231,7 @@ def test_refusals_name_the_cause_and_leave_nothing(millrace, source, tmp_path):
     (tmp_path / "short.txt").write_text("Too short.")
     (tmp_path / "binary.txt").write_bytes(b"\0\0" + TEXT_FILE.read_bytes())
     assert "needs at least" in quantize(millrace, source, "int4", "--calibration", tmp_path / "short.txt", code=1)
-    assert "binary data" in quantize(millrace, source, "int4", "--calibration", tmp_path / "binary.txt", code=1)
+    assert "is not UTF-8" in quantize(millrace, source, "int4", "--calibration", tmp_path / "binary.txt", code=1)
     assert "int4 alone" in quantize(millrace, source, "fp8", "--calibration", TEXT_FILE, code=2)
     assert "as a folder" in quantize(millrace, source, "int4", name="out.gguf", code=2)
     assert "exists" in quantize(millrace, source, "int4", name="source", code=1)

@@ -232,9 +232,10 @@ def test_extreme_figures_give_finite_charts(millrace, tmp_path, size):
 )
 def test_a_bad_file_is_named_and_the_last_report_is_kept(millrace, tmp_path, text, message):
     (tmp_path / "bad.json").write_text(text)
-    (tmp_path / "report.html").write_text("earlier")
+    millrace("report", Path(__file__).parents[1] / "stored/results-1/bench.json", "-o", tmp_path / "report.html")
+    earlier = (tmp_path / "report.html").read_text()
     assert message in millrace("report", tmp_path / "bad.json", "-o", tmp_path / "report.html", code=1).stderr
-    assert (tmp_path / "report.html").read_text() == "earlier"
+    assert (tmp_path / "report.html").read_text() == earlier
 
 
 def test_a_result_file_is_never_the_output(millrace, tmp_path):

@@ -7,6 +7,7 @@ import re
 import jsonschema
 import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from serving import TOY_FLAGS, Server
 
 import openai
 
@@ -86,9 +87,18 @@ def test_completions_echo_and_stream_several_prompts(client):
 
 
 def test_embeddings(client):
-    answer = client.embeddings.create(model="toy", input=["one", "three"])
+    with pytest.raises(openai.BadRequestError, match="not trained to embed.*all-MiniLM"):
+        client.embeddings.create(model="toy", input="one")
+    answer = client.embeddings.create(model="toy", input=["one", "three"], extra_body={"pooling": "last"})
     assert [math.hypot(*item.embedding) for item in answer.data] == pytest.approx([1, 1], abs=1e-5)
     assert answer.usage.prompt_tokens == 8
+
+
+def test_a_server_may_name_the_pooling(build_dir, toy_model, tmp_path, client):
+    with Server(build_dir, toy_model, tmp_path, *TOY_FLAGS, "--pooling=mean") as other, other.client() as plain:
+        vector = plain.embeddings.create(model="toy", input="one").data[0].embedding
+    named = client.embeddings.create(model="toy", input="one", extra_body={"pooling": "mean"})
+    assert vector == named.data[0].embedding
 
 
 def test_models_and_tokens(server, client):

@@ -1,6 +1,7 @@
 """/v1/files and /v1/batches, through OpenAI's own client."""
 
 import json
+import resource
 import shutil
 
 import pytest
@@ -149,6 +150,83 @@ def test_a_waiting_batch_keeps_to_what_its_server_had_loaded(start_server, tmp_p
     retrain(1)
     with start_server(*flags) as server, server.client() as client:
         assert await_end(client, batch).request_counts.completed == 1
+
+
+def test_cancelling_under_another_model_publishes_the_rows_without_waiting_for_a_turn(start_server):
+    with start_server("--max-num-seqs=2", "--tool-call-parser=hermes") as server, server.client() as client:
+        batch = submit(client, lines(3000, max_tokens=100))
+        await_batch(client, batch, lambda now: now.request_counts.completed > 0)
+    with start_server("--served-model-name=other", "--seed=1") as server, server.client() as client:
+        done = await_batch(client, batch, lambda now: now.errors).request_counts.completed
+        running = await_batch(client, submit(client, lines(3000, max_tokens=1000)), lambda now: now.in_progress_at)
+        client.batches.cancel(batch.id)
+        batch = await_end(client, batch)
+        assert (batch.status, batch.errors) == ("cancelled", None)
+        assert 0 < done <= len(rows_of(client, batch.output_file_id)) == batch.request_counts.completed
+        assert client.batches.retrieve(running.id).status == "in_progress"
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_cancelling_on_a_full_disk(start_server, tmp_path, restarts):
+    def check_end(client):
+        ended = await_end(client, batch)
+        assert ended.status == await_end(client, waiting).status == "cancelled"
+        assert 0 < len(rows_of(client, ended.output_file_id)) == ended.request_counts.completed
+
+    with start_server("--max-num-seqs=2") as server, server.client() as client:
+        batch, waiting = submit(client, lines(3000, max_tokens=100)), submit(client, lines(1))
+        await_batch(client, batch, lambda now: now.request_counts.completed > 0)
+        room = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+        with pytest.raises(openai.InternalServerError, match="File too large") as refusal:
+            submit(client, lines(1))
+        assert [client.batches.cancel(each.id).status for each in (waiting, batch)] == ["cancelling"] * 2
+        reason = await_batch(client, batch, lambda now: now.errors).errors.data[0].message
+        assert "File too large" in reason and "/" not in reason + refusal.value.body["message"]
+        if restarts:
+            server.kill()
+        else:
+            resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, room)
+            check_end(client)
+    with start_server() as server, server.client() as client:
+        check_end(client)
+
+
+def test_damaged_records_are_skipped_and_named_and_their_files_kept(start_server, tmp_path):
+    state = tmp_path / "state"
+    with start_server("--max-num-seqs=2") as server, server.client() as client:
+        lost, kept = (client.files.create(file=("a", b"text"), purpose="batch") for _ in range(2))
+        batch, odd = submit(client, lines(3000, max_tokens=100)), submit(client, lines(1))
+        await_batch(client, batch, lambda now: now.request_counts.completed > 0)
+    (state / "files" / f"{lost.id}.json").write_text("")
+    record = state / "batches" / f"{odd.id}.json"
+    record.write_text(record.read_text().replace('"validating"', "7"))
+    (state / "batches" / f"{batch.id}.work" / "settings.json").write_text("")
+    with start_server() as server, server.client() as client:
+        assert f"{lost.id}.json" in server.log.read_text() and f"{odd.id}.json" in server.log.read_text()
+        assert kept in client.files.list() and lost not in client.files.list()
+        client.batches.cancel(batch.id)
+        [error] = await_end(client, batch).errors.data
+        assert error.code == "batch_damaged" and "/" not in error.message
+    assert (state / "files" / f"{lost.id}.jsonl").read_text() == "text"
+    assert (state / "batches" / f"{batch.id}.damaged" / "input.jsonl").exists()
+
+
+def test_the_files_are_private_and_have_a_quota(start_server, tmp_path):
+    def upload(size):
+        return client.files.create(file=("a", b"a" * size), purpose="batch")
+
+    (tmp_path / "state" / "files").mkdir(0o755, parents=True)
+    with start_server("--max-storage=100000") as server, server.client() as client:
+        first = upload(60_000)
+        await_end(client, submit(client, lines(1)))
+        await_batch(client, submit(client, lines(50, max_tokens=4000)), lambda now: now.in_progress_at)
+        made = [path for path in (tmp_path / "state").rglob("*") if path.name != "lock"]
+        assert len(made) > 10 and [path for path in made if path.stat().st_mode & 0o077] == []
+    with start_server("--max-storage=100000") as server, server.client() as client:
+        with pytest.raises(openai.APIStatusError, match="413.*--max-storage"):
+            upload(60_000)
+        client.files.delete(first.id)
+        assert upload(60_000).bytes == 60_000
 
 
 @pytest.mark.slow

@@ -131,12 +131,36 @@ def test_sigterm_lets_requests_finish(start_server):
         assert server.process.wait(120) == 0
 
 
-def test_the_drain_has_an_end(start_server):
-    with start_server("--drain-timeout=0") as server, server.connect() as busy:
-        busy.sendall(server.post_bytes("/v1/completions", ENDLESS))
-        assert statuses(busy.recv(100)) == [200]
+def test_requests_that_outlast_the_drain_get_an_error(start_server):
+    with start_server("--drain-timeout=0") as server, server.connect() as streamed, server.connect() as whole:
+        streamed.sendall(server.post_bytes("/v1/completions", ENDLESS, version="1.0"))
+        whole.sendall(server.post_bytes("/v1/completions", ENDLESS | {"stream": False}))
+        wait_for(lambda: server.metric("millrace:open_sequences") == 128)
         server.process.terminate()
+        assert read_to_end(streamed).endswith(b'"code":"server_shutting_down"}}\n\ndata: [DONE]\n\n')
+        assert statuses(read_to_end(whole)) == [503]
         assert server.process.wait(120) == 0
+
+
+def test_web_pages_are_kept_from_a_server_without_a_key(start_server, server):
+    def status(running, **headers):
+        return running.request("GET", "/v1/files", headers=headers)[0]
+
+    with start_server("--allow-host=Models.example") as keyless:
+        for name in ["localhost", "127.0.0.1:1", "[::1]:8000", "[::1]", "models.example:443"]:
+            assert status(keyless, Host=name) == status(keyless, Origin=f"http://{name}") == 200, name
+        for name in ["page.example", "localhost.page.example:8000", "127.0.0.1.page.example", "192.0.2.1"]:
+            assert status(keyless, Host=name) == status(keyless, Origin=f"https://{name}") == 403, name
+        assert status(keyless, Origin="null") == 403
+    assert status(server, Host="page.example", Origin="https://page.example", Authorization="Bearer secret") == 200
+
+
+@pytest.mark.parametrize(("flags", "status"), [([], 403), (["--allow-keyless-files"], 200)])
+def test_other_machines_get_no_files_without_a_key(start_server, flags, status):
+    with start_server("--host=0.0.0.0", *flags) as server:
+        assert [server.request("GET", f"/v1/{kind}")[0] for kind in ["files", "batches"]] == [status] * 2
+        assert server.request("GET", "/v1/models", headers={"Host": "service.example"})[0] == 200
+        assert server.request("GET", "/v1/models", headers={"Origin": "http://service.example"})[0] == 403
 
 
 def test_a_taken_port_or_state_folder_is_named(millrace, start_server, toy_model, tmp_path):

@@ -84,6 +84,4 @@ def test_a_thousand_streams_for_five_minutes(start_server):
     with start_server("--max-num-seqs=1000") as server:
         counts, memory = soak(server, clients=1000, seconds=seconds, most_requests_each=10_000)
     print(dict(counts), memory)
-    # Resident memory also creeps up by some 10 MB, ever more slowly, as pages of a heap of steady size are first
-    # written. To tell that from a leak, soak for longer: a leak does not level off.
     assert max(memory[5:]) < 1.05 * max(memory[:5])

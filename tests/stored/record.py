@@ -39,11 +39,17 @@ JOBS = {
     "labels.tsv": [*ASK, "--labels", "good,bad", "--sample", "5"],
     "objects.jsonl": [*ASK, "--schema", "schema.json"],
     "vectors.jsonl": [*ASK, "--embed", "--pooling", "mean", "--limit", "2"],
-    "batch.jsonl": ["-i", "in.jsonl", "--lora-modules", "tuned=adapter"],
+    "batch.jsonl": ["-i", "in.jsonl", "--lora-modules", "tuned=adapter", "--pooling", "last"],
+    "columns.jsonl": ["-i", "in.csv", "--job", "job.yaml"],
     "whole.csv": [*ASK, "--max-tokens", "2", "--deterministic"],
     "shard-0.csv": [*ASK, "--max-tokens", "2", "--deterministic", "--shard", "0/2"],
     "shard-1.csv": [*ASK, "--max-tokens", "2", "--deterministic", "--shard", "1/2"],
 }
+JOB_FILE = """max_model_len: 128
+columns:
+  mood: {prompt: "{text}", labels: {good: pleased, bad: cross}, truncate: text}
+  gist: {prompt: "{mood}: {text}", max_tokens: 2, chunk: text, reduce: "{parts}"}
+"""
 RESULTS = {
     "bench": ["bench", *ENGINE, "--workload=16/4x4,16/4x1@1"],
     "eval": ["eval", *ENGINE, "--quantization=none,q8_0", "--tasks=perplexity", "--text=text.txt", "--window=64"],
@@ -63,6 +69,7 @@ def record_journals(folder):
     Path("template.jinja").write_text("{% for message in messages %}{{ message.content }}<|im_end|>{% endfor %}")
     schema = {"properties": {"late": {"type": "boolean"}}, "required": ["late"]}
     Path("schema.json").write_text(json.dumps(schema))
+    Path("job.yaml").write_text(JOB_FILE)
     jobs = {}
     for output, flags in JOBS.items():
         jobs[output] = {"flags": flags, "exit_code": millrace("run", *ENGINE, "-o", output, *flags)}

@@ -30,16 +30,32 @@ def test_a_job_is_known_as_finished_gives_its_output_again_and_resumes(millrace,
         assert "damaged" not in log
         return log
 
-    for _ in range(2):
-        assert "already finished" in run()
-        assert contents(tmp_path, f"{output.name}*") == contents(recorded.parent, f"{output.name}*")
-        for path in set(tmp_path.glob(f"{output.name}*")) - {journal}:
-            path.unlink()
+    def outputs(folder):
+        return {name: data for name, data in contents(folder, f"{output.name}*").items() if name != journal.name}
 
-    journal.write_bytes(journal.read_bytes().rpartition(b" row ")[0])
+    for _ in range(2):
+        log = run()
+        assert "already finished" in log and "Loaded" not in log
+        assert outputs(tmp_path) == outputs(recorded.parent)
+        for name in outputs(tmp_path):
+            (tmp_path / name).unlink()
+
+    journal.write_bytes(recorded.read_bytes()[: max(map(recorded.read_bytes().rfind, [b" row ", b" answer "]))])
     assert "Resuming" in run()
     before, after = (path.read_bytes().split(b"\n") for path in (recorded.with_suffix(""), output))
     assert len(set(before) - set(after)) <= 2 and len(after) >= len(before)  # A row and its twin may have run again.
+
+
+@recordings("journals-*")
+def test_a_row_that_is_added_is_the_only_one_computed(millrace, tmp_path, recorded):
+    flags = json.loads((set_up(tmp_path, recorded) / "jobs.json").read_text())["whole.csv"]["flags"]
+    command = ["run", *ENGINE, "-o", "whole.csv", *flags, "--json=summary.json"]
+    millrace(*command, cwd=tmp_path, code=3)
+    with (tmp_path / "in.csv").open("a") as table:
+        table.write("7,New\n")
+    millrace(*command, cwd=tmp_path, code=3)
+    assert json.loads((tmp_path / "summary.json").read_text())["new_answers"] == 1
+    assert (tmp_path / "whole.csv").read_bytes().startswith((recorded / "whole.csv").read_bytes())
 
 
 @recordings("journals-*")

@@ -1,6 +1,7 @@
 """A scratch folder in which to run jobs on a model with random weights, and to read what they leave."""
 
 import csv
+import itertools
 import json
 import subprocess
 import time
@@ -17,6 +18,18 @@ def request_line(custom_id, **body):
 
 def user_turn(text):
     return [{"role": "user", "content": text}]
+
+
+def last_wins(words):
+    """Of a flag that is given twice, only the later stays. So a test can change one of a list of usual flags."""
+    flags = []
+    for word in map(str, words):
+        if word.startswith("-") and word[1:].lstrip("-")[:1].isalpha():
+            name = word.partition("=")[0]
+            flags = [flag for flag in flags if flag[0].partition("=")[0] != name or name == "--stop"] + [[word]]
+        else:
+            flags[-1].append(word)
+    return list(itertools.chain(*flags))
 
 
 class Workshop:
@@ -42,8 +55,15 @@ class Workshop:
             return list(csv.DictReader(file, delimiter="\t" if name.endswith(".tsv") else ","))
 
     def start(self, source, output, *flags, model=None, **options):
-        command = [self.binary, "run", model or self.model, "--load-format", "dummy", "--device", "cpu"]
-        command += ["--threads", 1, "-i", source, "-o", output, "--json", "summary.json", *flags]
+        usual = {
+            "--load-format": "dummy",
+            "--device": "cpu",
+            "--threads": 1,
+            "-i": source,
+            "-o": output,
+            "--json": "summary.json",
+        }
+        command = [self.binary, "run", model or self.model, *last_wins([*itertools.chain(*usual.items()), *flags])]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
         return subprocess.Popen([str(part) for part in command], cwd=self.folder, **pipes, **options)
 
@@ -60,7 +80,7 @@ class Workshop:
 
     def journalled_rows(self, output):
         journal = self / f"{output}.journal"
-        return journal.read_bytes().count(b" row ") if journal.exists() else 0
+        return journal.read_bytes().count(b" answer ") if journal.exists() else 0
 
     def wait_for_rows(self, process, output, rows):
         while self.journalled_rows(output) < rows and process.poll() is None:

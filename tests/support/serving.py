@@ -11,6 +11,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from jobs import last_wins
+
 TOY_FLAGS = ["--load-format=dummy", "--device=cpu", "--threads=1", "--served-model-name=toy"]
 
 
@@ -31,7 +33,7 @@ class Server:
         self.folder = tempfile.TemporaryDirectory()
         self.log = Path(self.folder.name) / "log"
         environment = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")}
-        command = [build_dir / program, "serve", model, "--port=0", "--state-dir", state_dir, *flags]
+        command = [build_dir / program, "serve", model, *last_wins(["--port=0", "--state-dir", state_dir, *flags])]
         with self.log.open("w") as log:
             command += ["--api-key", key] if key else []
             self.process = subprocess.Popen(command, stderr=log, **{"env": environment} | options)
@@ -40,7 +42,7 @@ class Server:
 
     def find_port(self):
         assert self.process.poll() is None, self.log.read_text()
-        return re.search(r"at http://127\.0\.0\.1:(\d+)/v1\n", self.log.read_text())
+        return re.search(r"at http://[\d.]+:(\d+)/v1\n", self.log.read_text())
 
     def __enter__(self):
         return self

@@ -165,7 +165,9 @@ CudaProbe probe_cuda() {
   int driver = 0;
   cudaDriverGetVersion(&driver);
   std::error_code ignored;
-  const bool has_card = std::filesystem::exists("/dev/nvidiactl", ignored);
+  // Under WSL2 every maker's card is /dev/dxg, and Windows lends the libraries of its driver.
+  const auto exists = [&](const char* path) { return std::filesystem::exists(path, ignored); };
+  const bool has_card = exists("/dev/nvidiactl") || (exists("/dev/dxg") && exists("/usr/lib/wsl/lib/libcuda.so.1"));
   if (driver == 0) {
     return {.reason = has_card ? "an NVIDIA GPU is present but its driver's library, libcuda.so.1, was not found"
                                : "no NVIDIA driver is installed",
@@ -183,6 +185,8 @@ CudaProbe probe_cuda() {
   }
   return {.reason = fmt::format("the NVIDIA driver failed: {}", cudaGetErrorString(status)), .broken = has_card};
 }
+
+void check_cuda_device(int device) { cuda::open_card(device); }
 
 std::unique_ptr<Backend> make_cuda_backend(int device, const BackendOptions& options) {
   const CudaProbe probe = probe_cuda();

@@ -16,6 +16,9 @@ struct CudaProbe {
 
 CudaProbe probe_cuda();
 
+// Throws unless this build can run on that card, which probe_cuda has counted.
+void check_cuda_device(int device);
+
 std::unique_ptr<Backend> make_cuda_backend(int device, const BackendOptions& options);
 
 }  // namespace millrace

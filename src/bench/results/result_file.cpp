@@ -6,6 +6,7 @@
 
 #include "base/machine.h"
 #include "base/version.h"
+#include "io/staged_file.h"
 
 namespace millrace {
 namespace {
@@ -19,19 +20,6 @@ Json cpu_model_name() {
     if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
   }
   return nullptr;
-}
-
-// A rename would put a plain file in the place of a pipe, a link or /dev/stdout.
-bool is_replaceable(const std::filesystem::path& path) {
-  const std::filesystem::file_status status = std::filesystem::symlink_status(path);
-  return !std::filesystem::exists(status) || std::filesystem::is_regular_file(status);
-}
-
-void write_document(const std::filesystem::path& path, const Json& document) {
-  std::ofstream file(path, std::ios::binary);
-  file << dump_json(document, 2) << '\n';
-  file.close();
-  if (!file) fail("cannot write {}: {}", path.string(), system_error_text());
 }
 
 }  // namespace
@@ -50,13 +38,8 @@ Json result_header(std::string_view command, Json settings) {
 }
 
 void save_result_file(const std::filesystem::path& path, const Json& document) {
-  if (path.empty()) return;
-  if (is_replaceable(path)) {
-    write_document(path.string() + ".tmp", document);
-    std::filesystem::rename(path.string() + ".tmp", path);
-  } else if (document["complete"] == true) {
-    write_document(path, document);
-  }
+  if (!path.empty() && (!is_stream(path) || document["complete"] == true))
+    write_whole_file(path, dump_json(document, 2) + "\n");
 }
 
 ResultFile::ResultFile(std::filesystem::path path, Json settings, bool resume)
@@ -66,16 +49,12 @@ ResultFile::ResultFile(std::filesystem::path path, Json settings, bool resume)
     Json earlier = read_json_file(path_);
     for (const char* key : {"format", "command", "version", "settings"}) {
       if (!earlier.is_object() || earlier[key] != document_[key]) {
-        fail("cannot resume {}: its `{}` is not this run's. Leave out --resume to start again", path_.string(), key);
+        fail("cannot resume {}: its `{}` is not this run's. Give --overwrite in place of --resume to start again",
+             path_.string(), key);
       }
     }
     if (!earlier["cells"].is_array()) fail("cannot resume {}: it has no cells", path_.string());
     document_ = std::move(earlier);
-  }
-  // Find out now, not after the first cell, that the file cannot be written; but keep what it holds until then.
-  if (!path_.empty() && is_replaceable(path_)) {
-    write_document(path_.string() + ".tmp", document_);
-    std::filesystem::remove(path_.string() + ".tmp");
   }
 }
 

@@ -11,7 +11,7 @@ namespace millrace {
 // What every command's result file begins with. `complete` is false.
 Json result_header(std::string_view command, Json settings);
 
-// Replaces the file whole. A pipe or a link gets only a document that is `complete`, and an empty `path` nothing.
+// Replaces the file whole. A pipe gets only a document that is `complete`, and an empty `path` nothing.
 void save_result_file(const std::filesystem::path& path, const Json& document);
 
 class ResultFile {

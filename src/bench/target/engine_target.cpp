@@ -7,8 +7,8 @@
 #include "base/json.h"
 #include "bench/gpu_meter.h"
 #include "engine/engine.h"
+#include "engine/runtime.h"
 #include "formats/checkpoint.h"
-#include "hub/hub.h"
 #include "model/model_spec.h"
 #include "text/text_model.h"
 
@@ -34,7 +34,7 @@ class EngineTarget : public Target {
              .load_seconds = engine.load_seconds};
     if (!engine.is_gpu) return;
     meter_.emplace(options.device.starts_with("cuda:") ? std::stoi(options.device.substr(5)) : 0);
-    const auto checkpoint = open_checkpoint(resolve_model(options.model, {options.revision, !options.dummy_weights}));
+    const auto checkpoint = open_checkpoint(fetch_model(options));
     info_.roofline = roofline_of(read_model_spec(*checkpoint), engine);
   }
 

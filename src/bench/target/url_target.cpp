@@ -23,12 +23,12 @@ constexpr std::string_view kCommonWords[] = {
 
 class UrlTarget : public Target {
  public:
-  UrlTarget(const ServerOptions& options, std::string model)
-      : root_(api_root(options.url)), model_(std::move(model)), client_(options.api_key, options.timeout_seconds) {
+  UrlTarget(const ServerOptions& options, std::string model, const std::string& prompt_format)
+      : root_(api_root(options.url)), model_(std::move(model)), client_(api_key_for(options), options.timeout_seconds) {
     std::string refusals;
     for (const bool extensions : {true, false}) {
       for (const char* format : {"ids", "text", "chat"}) {
-        if (options.prompt_format != "auto" && options.prompt_format != format) continue;
+        if (prompt_format != "auto" && prompt_format != format) continue;
         format_ = format;
         extensions_ = extensions;
         const std::string refusal = probe();
@@ -73,7 +73,7 @@ class UrlTarget : public Target {
     const auto reader = std::make_shared<StreamReader>(trace, prompt.output_len);
     client_.start({root_ + (body.contains("messages") ? "/chat/completions" : "/completions"), dump_json(body),
                    [reader](int status, std::string_view bytes) { reader->feed(status, bytes, BenchClock::now()); },
-                   [reader, done = std::move(done)](int status, const std::string& error) {
+                   [reader, done = std::move(done)](int status, const std::string& error, std::optional<double>) {
                      reader->finish(status, error);
                      done();
                    }});
@@ -108,35 +108,9 @@ class UrlTarget : public Target {
 
 }  // namespace
 
-std::string api_root(std::string url) {
-  if (!url.starts_with("http://") && !url.starts_with("https://"))
-    fail_usage("--url must begin with http:// or https://");
-  // The URL goes into result files, so it must hold no secret.
-  if (url.find_first_of("@?#") != std::string::npos) fail_usage("--url takes no user or query: see --api-key-env");
-  while (url.ends_with('/')) url.pop_back();
-  return url.find('/', url.find("//") + 2) == std::string::npos ? url + "/v1" : url;
-}
-
-std::string first_served_model(const ServerOptions& options) {
-  const std::string url = api_root(options.url) + "/models";
-  std::string body;
-  std::promise<std::string> fault;
-  StreamClient client(options.api_key, options.timeout_seconds);
-  client.start({url, "", [&body](int, std::string_view bytes) { body += body.size() < 1 << 24 ? bytes : ""; },
-                [&fault](int status, const std::string& error) {
-                  fault.set_value(error.empty() && status != 200 ? "HTTP " + std::to_string(status) : error);
-                }});
-  if (const std::string reason = fault.get_future().get(); !reason.empty()) {
-    fail("cannot read {}: {}. Check --url and --api-key-env, or name the model with --model", url, reason);
-  }
-  const Json list = parse_json(body, url);
-  const Json::json_pointer first("/data/0/id");
-  if (!list.contains(first) || !list[first].is_string()) fail("{} lists no model: name one with --model", url);
-  return list[first].get<std::string>();
-}
-
-std::unique_ptr<Target> make_url_target(const ServerOptions& options, const std::string& model) {
-  return std::make_unique<UrlTarget>(options, model);
+std::unique_ptr<Target> make_url_target(const ServerOptions& options, const std::string& model,
+                                        const std::string& prompt_format) {
+  return std::make_unique<UrlTarget>(options, model, prompt_format);
 }
 
 }  // namespace millrace

@@ -5,23 +5,13 @@
 #include <string>
 
 #include "bench/target/target.h"
+#include "net/server_options.h"
 
 namespace millrace {
 
-struct ServerOptions {
-  std::string url;  // The API's root. /v1 is assumed where it has no path.
-  std::string api_key;
-  std::string prompt_format = "auto";  // ids, text or chat; auto takes the first of these that the server does.
-  double timeout_seconds = 600;
-};
-
-// Checks a URL that the user gave, and returns it without a final slash.
-std::string api_root(std::string url);
-
-// The first model that the server lists.
-std::string first_served_model(const ServerOptions& options);
-
-// Sends a short request or a few, to learn what the server accepts.
-std::unique_ptr<Target> make_url_target(const ServerOptions& options, const std::string& model);
+// Sends a short request or a few, to learn what the server accepts. `prompt_format` is ids, text or chat, or auto
+// for the first of these that it takes.
+std::unique_ptr<Target> make_url_target(const ServerOptions& options, const std::string& model,
+                                        const std::string& prompt_format);
 
 }  // namespace millrace

@@ -39,7 +39,7 @@ std::vector<std::string> all_matches(const SplitPattern& pattern, const std::str
 class Gsm8k final : public Task {
  public:
   explicit Gsm8k(const TaskOptions& options)
-      : chat_(options.chat), max_tokens_(options.job.max_tokens.value_or(kGsm8kTokens)) {
+      : chat_(options.chat), max_tokens_(options.job.batch.calls.max_tokens.value_or(kGsm8kTokens)) {
     Digester inputs;
     problems_ = read_gsm8k(find_data(options.data, {"gsm8k/test.jsonl"}), inputs);
     if (options.shots > 0) {
@@ -65,7 +65,7 @@ class Gsm8k final : public Task {
                  .stop = {"Question:", "</s>", "<|im_end|>"}};
   }
 
-  bool hear(RowNumber /*item*/, const Event& answer, Json& record) const override {
+  bool hear(RowNumber /*item*/, const Reply& answer, Json& record) const override {
     const std::vector<std::string> marked = all_matches(marked_number_, answer.text);
     const std::vector<std::string> numbers = all_matches(any_number_, answer.text);
     note_output(answer, record);

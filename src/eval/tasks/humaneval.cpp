@@ -32,7 +32,7 @@ std::string fenced_code(const std::string& reply) {
 class HumanEval final : public Task {
  public:
   explicit HumanEval(const TaskOptions& options)
-      : options_(options), max_tokens_(options.job.max_tokens.value_or(kHumanEvalTokens)) {
+      : options_(options), max_tokens_(options.job.batch.calls.max_tokens.value_or(kHumanEvalTokens)) {
     const int largest_k = options.pass_at.empty() ? 1 : std::ranges::max(options.pass_at);
     attempts_ = options.attempts.value_or(largest_k);
     if (attempts_ < largest_k) fail_usage("--pass-at {} needs at least as many --attempts", largest_k);
@@ -68,7 +68,7 @@ class HumanEval final : public Task {
                 .stop = {"\nclass", "\ndef", "\n#", "\nif", "\nprint"},
                 .temperature = temperature_,
                 .top_p = kAttemptTopP,
-                .seed = random_bits(options_.job.engine.seed, item)};
+                .seed = random_bits(options_.job.model.engine.seed, item)};
     if (!options_.chat) return write;
     write.prompt.messages.push_back(chat_message(
         "user", "Write a solution to the following problem and make sure that it passes the tests:\n```python\n" +
@@ -83,7 +83,7 @@ class HumanEval final : public Task {
     return write;
   }
 
-  bool hear(RowNumber /*item*/, const Event& answer, Json& record) const override {
+  bool hear(RowNumber /*item*/, const Reply& answer, Json& record) const override {
     note_output(answer, record);
     return true;
   }
@@ -95,7 +95,7 @@ class HumanEval final : public Task {
     return RunProgram{problem(item).prompt + code + "\n" + problem(item).tests};
   }
 
-  bool hear_grader(RowNumber /*item*/, const Event& answer, Json& record) const override {
+  bool hear_grader(RowNumber /*item*/, const Reply& answer, Json& record) const override {
     record["result"] = answer.text;
     record["right"] = answer.text == kProgramPassed;
     return true;

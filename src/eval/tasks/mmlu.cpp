@@ -6,12 +6,12 @@
 #include <map>
 #include <set>
 
+#include "base/names.h"
 #include "eval/datasets.h"
 #include "eval/tasks/parts.h"
+#include "io/text_file.h"
 #include "openai/logprobs.h"
-#include "table/column_names.h"
-#include "table/delimited.h"
-#include "table/text_file.h"
+#include "table/readers/delimited.h"
 
 namespace millrace::eval {
 namespace {
@@ -20,14 +20,15 @@ const std::vector<std::string> kLetters = {"A", "B", "C", "D"};
 
 std::vector<Shot> read_mmlu_table(const std::filesystem::path& path, Digester& inputs) {
   // Not with its line ends made uniform: the published cells hold a carriage return that is part of a prompt.
-  const TextFile file = open_text_file(path, "", std::filesystem::temp_directory_path());
+  const std::filesystem::path scratch_folder = std::filesystem::temp_directory_path();
+  const UserFile file = as_utf8(open_user_file(path, scratch_folder), "", scratch_folder);
   const std::string text = file.file.read(file.start, file.file.size());
   inputs.add_part(path.filename().string());
   inputs.add_part(text);
   std::vector<Shot> rows;
   for (std::string_view rest = text; !rest.empty();) {
     std::vector<std::string> cells;
-    const DelimitedRecord record = read_delimited_record(rest, ',', &cells);
+    const DelimitedRecord record = read_delimited_record(rest, {','}, &cells);
     rest.remove_prefix(record.full_size);
     if (record.is_blank) continue;
     if (cells.size() != 6 || std::ranges::count(kLetters, cells[5]) == 0) {
@@ -107,7 +108,7 @@ class Mmlu final : public Task {
         kLetters};
   }
 
-  bool hear(RowNumber item, const Event& answer, Json& record) const override {
+  bool hear(RowNumber item, const Reply& answer, Json& record) const override {
     record["answer"] = answer.label >= 0 ? Json(kLetters[answer.label]) : Json();
     record["confidence"] = answer.confidence > 0 ? Json(shortest_decimal(answer.confidence)) : Json();
     record["right"] = record["answer"] == questions_[item].answer;

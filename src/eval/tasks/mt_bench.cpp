@@ -9,7 +9,6 @@
 #include "base/arithmetic.h"
 #include "eval/datasets.h"
 #include "eval/tasks/parts.h"
-#include "job/table/prompt_template.h"
 #include "text/split_pattern.h"
 
 namespace millrace::eval {
@@ -60,7 +59,7 @@ int64_t count_grades(std::span<const Cluster> grades) {
 class MtBench final : public Task {
  public:
   explicit MtBench(const TaskOptions& options)
-      : max_tokens_(options.job.max_tokens.value_or(kTurnTokens)), seed_(options.job.engine.seed) {
+      : max_tokens_(options.job.batch.calls.max_tokens.value_or(kTurnTokens)), seed_(options.job.model.engine.seed) {
     Digester inputs;
     read_conversations(options.data, inputs);
     read_rubrics(options.data, inputs);
@@ -93,7 +92,7 @@ class MtBench final : public Task {
     return write;
   }
 
-  bool hear(RowNumber /*item*/, const Event& answer, Json& record) const override {
+  bool hear(RowNumber /*item*/, const Reply& answer, Json& record) const override {
     record["outputs"].push_back(answer.text);
     record["cut_off"].push_back(answer.finish == FinishReason::length);
     return record["outputs"].size() == kTurns;
@@ -114,7 +113,7 @@ class MtBench final : public Task {
     return write;
   }
 
-  bool hear_grader(RowNumber /*item*/, const Event& answer, Json& record) const override {
+  bool hear_grader(RowNumber /*item*/, const Reply& answer, Json& record) const override {
     record["judgements"].push_back(answer.text);
     record["grades"].push_back(parse_grade(answer.text));
     return record["grades"].size() == kTurns;
@@ -183,7 +182,7 @@ class MtBench final : public Task {
     read_json_lines(path, inputs, [&](const Json& line) {
       rubrics_.emplace(line.at("name").get<std::string>(),
                        Rubric{line.at("system_prompt").get<std::string>(),
-                              PromptTemplate(line.at("prompt_template").get<std::string>(), {})});
+                              PromptTemplate(line.at("prompt_template").get<std::string>())});
     });
     for (const bool with_references : {false, true}) {
       for (size_t turn = 0; turn < kTurns; ++turn) {

@@ -12,9 +12,9 @@ namespace millrace::eval {
 
 void read_json_lines(const std::filesystem::path& path, Digester& inputs,
                      const std::function<void(const Json&)>& take) {
-  const Input input(path, {.is_table = false, .scratch_folder = std::filesystem::temp_directory_path()});
+  const Input input({.paths = {path}, .is_table = false, .scratch_folder = std::filesystem::temp_directory_path()});
   if (input.rows() == 0) fail("{} is empty", input.name());
-  inputs.add_part(input.digest().hex());
+  inputs.add_part(input.facts().digest.hex());
   for (RowNumber row = 0; row < input.rows(); ++row) {
     const std::string place = fmt::format("line {} of {}", input.line(row), input.name());
     try {
@@ -27,7 +27,7 @@ void read_json_lines(const std::filesystem::path& path, Digester& inputs,
 }
 
 std::vector<RowNumber> select_items(size_t count, const TaskOptions& options) {
-  return select_rows(count, options.job.selection, options.job.engine.seed);
+  return SelectedRows(count, options.job.selection, options.job.model.engine.seed).list();
 }
 
 std::vector<RowNumber> select_across_groups(std::span<const std::string> groups, const TaskOptions& options) {

@@ -9,9 +9,9 @@
 #include "eval/tasks/parts.h"
 #include "formats/checkpoint.h"
 #include "hub/hub.h"
+#include "io/text_file.h"
 #include "model/model_spec.h"
 #include "openai/logprobs.h"
-#include "table/text_file.h"
 #include "text/text_model.h"
 
 namespace millrace::eval {
@@ -70,8 +70,8 @@ class Perplexity final : public Task {
  public:
   explicit Perplexity(const TaskOptions& options) : options_(options) {
     const auto path = options.text.empty() ? find_data(options.data, {"wikitext-2-raw/wiki.test.raw"}) : options.text;
-    const TextFile file = open_text_file(path, options.job.encoding, std::filesystem::temp_directory_path());
-    if (file.parquet) fail("--text needs plain text, and {} is a Parquet file", file.name);
+    const std::filesystem::path scratch_folder = std::filesystem::temp_directory_path();
+    const UserFile file = as_utf8(open_user_file(path, scratch_folder), options.job.input.encoding, scratch_folder);
     text_ = with_lf_line_ends(file.file.read(file.start, file.file.size()));
     if (text_.empty()) fail("{} is empty", file.name);
     if (!is_valid_utf8(text_)) fail("{} mixes UTF-8 with another encoding. Save it as UTF-8.", file.name);
@@ -90,8 +90,9 @@ class Perplexity final : public Task {
     info_.inputs = basis_ + (keeps_predictions_as_.empty() ? "" : " top ") + (baseline_ ? baseline_->digest : "");
   }
 
-  void bind(const Engine& engine) override {
-    const int context = engine.info().max_model_len;
+  void bind(Answerer& answerer) override {
+    if (answerer.engine() == nullptr) return;
+    const int context = answerer.engine()->info().max_model_len;
     if (std::ssize(windows_.front()) > context) fail("the context holds only {} tokens: lower --window", context);
   }
 
@@ -107,7 +108,7 @@ class Perplexity final : public Task {
     return Request{.prompt = windows_[item], .task = std::move(task)};
   }
 
-  bool hear(RowNumber item, const Event& answer, Json& record) const override {
+  bool hear(RowNumber item, const Reply& answer, Json& record) const override {
     const std::span<const TopTokens> baseline = baseline_window(item);
     Json::array_t logprobs;
     Json::array_t divergences;

@@ -1,16 +1,14 @@
 // The user's own labelled table. `run`'s code makes the requests and grades the answers, so the score is that of a job.
 #include <algorithm>
-#include <array>
 #include <map>
 
-#include "base/arithmetic.h"
-#include "engine/engine_view.h"
+#include "base/names.h"
 #include "eval/tasks/parts.h"
 #include "job/identity.h"
-#include "job/job.h"
-#include "job/table/table_question.h"
+#include "job/source.h"
+#include "job/tasks/grader.h"
+#include "job/tasks/table_row.h"
 #include "openai/logprobs.h"
-#include "table/column_names.h"
 
 namespace millrace::eval {
 namespace {
@@ -55,60 +53,59 @@ Json confusions_json(const std::map<std::pair<int, int>, int>& counts, const Cla
 class Table final : public Task {
  public:
   explicit Table(const TaskOptions& options)
-      : spec_(options.job), table_(*spec_.table), is_remote_(options.is_remote), source_(spec_) {
-    if (source_.rows.empty()) fail("{} has no rows", source_.input.name());
-    gold_column_ = find_column(source_.input.columns(), table_.gold_column, "--gold " + table_.gold_column);
-    JobSpec whole = spec_;
-    whole.selection = {};
+      : source_(options.job, JobSource::Models::unknown),
+        column_(source_.spec.columns.front()),
+        grader_(column_, source_.input),
+        labels_(column_.question.labels) {
+    if (source_.rows.size() == 0) fail("{} has no rows", source_.input.name());
+    Json inputs = source_.identity();
+    for (const char* key : {"--limit", "--sample"}) inputs.erase(key);
     info_ = {.name = "table",
              .metric = "accuracy",
-             .protocol = {{"chat", true}, {"input", spec_.input.filename().string()}, {"gold", table_.gold_column}},
-             .inputs = digest_of(dump_json(job_identity(whole, source_.input.digest(), Json::object()))).hex(),
+             .protocol = {{"chat", true},
+                          {"input", source_.spec.input.paths.front().filename().string()},
+                          {"gold", column_.gold}},
+             .inputs = digest_of(dump_json(inputs)).hex(),
              .total = source_.input.rows(),
-             .items = source_.rows};
-    if (table_.labels.empty()) {
-      info_.protocol["max_tokens"] = spec_.max_tokens.value_or(kDefaultTableTokens);
-      info_.protocol["temperature"] = shortest_decimal(table_.temperature);
+             .items = source_.rows.list()};
+    if (column_.question.generates()) {
+      info_.protocol["max_tokens"] = column_.question.max_tokens.value_or(kUsualMaxTokens);
+      info_.protocol["temperature"] = shortest_decimal(column_.question.temperature);
     }
     std::erase_if(info_.items, [&](RowNumber row) { return gold_of(row).empty(); });
-    if (info_.items.empty()) fail("no row of {} has a value for --gold {}", source_.input.name(), table_.gold_column);
+    if (info_.items.empty()) fail("no row of {} has a value for --gold {}", source_.input.name(), column_.gold);
   }
 
-  void bind(const Engine& engine) override { source_.task->bind(engine, {.template_time = kTemplateTime}); }
+  void bind(Answerer& answerer) override { source_.task->check(0, answerer); }
 
   Json new_record(RowNumber row) const override {
     const std::string gold = gold_of(row);
-    const int label = find_label(gold);
+    const int label = labels_.find(gold);
     return {{"id", std::to_string(row)},
             {"line", source_.input.line(row)},
-            {"gold", label >= 0 ? table_.labels[label] : gold}};
+            {"gold", label >= 0 ? column_.question.labels[label].name : gold}};
   }
 
-  Query ask(RowNumber row, Json& record) const override {
-    if (!is_remote_) {
-      PreparedRow prepared = source_.task->prepare(row);
-      if (prepared.truncated) record["truncated"] = true;
-      return std::move(prepared.call.requests.front());
-    }
-    Write write{.max_tokens = spec_.max_tokens.value_or(kDefaultTableTokens),
-                .stop = table_.stop,
-                .temperature = table_.temperature,
-                .top_p = table_.top_p,
-                .seed = random_bits(spec_.engine.seed, row),
-                .schema = table_.schema};
-    if (table_.system) {
-      write.prompt.messages.push_back(chat_message("system", with_labels_listed(*table_.system, table_.labels)));
-    }
-    write.prompt.messages.push_back(chat_message("user", source_.task->sketch(row).text));
-    return write;
+  Query ask(RowNumber row, Json& /*record*/) const override {
+    Trail trail;
+    source_.task->trace(row, trail);
+    if (trail.error) throw Error(*trail.error);
+    return std::move(trail.needs.front().inquiry);
   }
 
-  bool hear(RowNumber row, const Event& reply, Json& record) const override {
-    record["cut_off"] = reply.finish == FinishReason::length;
-    const RowResult result = is_remote_ ? result_of_server(reply) : result_of_engine(reply);
-    record.update(parse_json(result.json, "the answer", ErrorKind::invalid_request));
-    if (!table_.labels.empty() && find_label(record["output"].get<std::string>()) < 0) record["unanswered"] = true;
-    record["right"] = source_.task->render(row, result).grade == RenderedRow::Grade::right;
+  bool hear(RowNumber row, const Reply& reply, Json& record) const override {
+    const Answer& answer = reply.answer;
+    if (answer.truncated) record["truncated"] = true;
+    record["cut_off"] = answer.finish == FinishReason::length || (answer.error && answer.error->code() == "length");
+    if (answer.error && answer.error->code() == "not_a_label") {
+      record["unanswered"] = true;
+    } else if (answer.error) {
+      throw Error(*answer.error);
+    } else {
+      record["output"] = parse_json(field_json({ColumnResult::State::done, answer}, Field::value), "the answer");
+      if (answer.confidence) record["confidence"] = *answer.confidence;
+    }
+    record["right"] = grader_.grade(source_.input.read_row(row), answer).right > 0;
     return true;
   }
 
@@ -118,51 +115,19 @@ class Table final : public Task {
     for (const char* name : {"cut_off", "truncated", "unanswered"}) counts[name] = count_true(records, name);
     counts["without_gold"] = source_.rows.size() - records.size();
     counts["unknown_gold"] = std::ranges::count_if(records, [&](const Json& record) {
-      return !table_.labels.empty() && find_label(record["gold"].get<std::string>()) < 0;
+      return !column_.question.labels.empty() && labels_.find(record["gold"].get<std::string>()) < 0;
     });
-    if (table_.schema.empty()) tally_classes(records, tally.fields);
+    if (column_.question.schema.empty()) tally_classes(records, tally.fields);
     return tally;
   }
 
  private:
-  RowResult result_of_engine(const Event& reply) const {
-    const std::array<Request, 1> requests{};
-    CallResult answer(requests);
-    answer.add(0, reply);
-    return source_.task->conclude({}, answer);
-  }
-
-  // JobTask::conclude needs an engine. Also, a server writes its answer, which need not be a label.
-  RowResult result_of_server(const Event& reply) const {
-    Json stored = {{"output", reply.text}};
-    if (!table_.schema.empty()) {
-      require_whole_json(reply);
-      stored["output"] = parse_json(reply.text, "the answer");
-    } else if (!table_.labels.empty()) {
-      const std::string_view text = trim_spaces(reply.text);
-      int label = find_label(text);
-      if (label < 0 && text.ends_with('.')) label = find_label(text.substr(0, text.size() - 1));
-      if (label >= 0) stored["output"] = table_.labels[label];
-    }
-    return {.outcome = Outcome::stop, .json = dump_json(stored)};
-  }
-
-  std::string gold_of(RowNumber row) const {
-    const TableRow cells = source_.input.read_row(row);
-    const Cell* cell = cells.find(gold_column_);
-    return cell != nullptr ? std::string(trim_spaces(cell->text)) : "";
-  }
-
-  int find_label(std::string_view text) const {
-    auto found = std::ranges::find(table_.labels, text);
-    if (found == table_.labels.end()) found = std::ranges::find(table_.labels, fold_label(text), fold_label);
-    return found != table_.labels.end() ? static_cast<int>(found - table_.labels.begin()) : -1;
-  }
+  std::string gold_of(RowNumber row) const { return grader_.gold_of(source_.input.read_row(row)); }
 
   // The classes are the labels and the gold values. Any other output is a miss, and no class of its own.
   void tally_classes(std::span<const Json> records, Json& fields) const {
-    ClassNames names(table_.labels.empty());
-    for (const std::string& label : table_.labels) names.add(label);
+    ClassNames names(column_.question.labels.empty());
+    for (const Label& label : column_.question.labels) names.add(label.name);
     for (const Json& record : records) names.add(record["gold"].get<std::string>());
     const int classes = names.size();
 
@@ -182,17 +147,16 @@ class Table final : public Task {
     }
     fields["metrics"]["macro_f1"] = estimate_json(estimate_macro_f1(rows, classes));
     fields["confusions"] = confusions_json(confusions, names);
-    if (table_.labels.empty()) return;
+    if (column_.question.labels.empty()) return;
     for (const auto& [gold, verdicts] : by_gold) {
       fields["groups"].push_back(group_json(names.name(gold), estimate_share(verdicts), std::ssize(verdicts)));
     }
   }
 
-  const JobSpec& spec_;
-  const TableSpec& table_;
-  bool is_remote_;
-  JobSource source_;
-  size_t gold_column_ = 0;
+  const JobSource source_;
+  const ColumnSpec& column_;
+  const millrace::Grader grader_;
+  const LabelFinder labels_;
 };
 
 }  // namespace

@@ -105,10 +105,9 @@ int64_t gguf_vocab_size(const GgufFile& file) {
   return embeddings != nullptr ? embeddings->shape.front() : std::ssize(file.metadata.texts("tokenizer.ggml.tokens"));
 }
 
-// Activations overflow FP16 in Gemma, whatever its weights are stored in.
-const char* gguf_dtype(const ArchitectureKeys& keys, const TensorTable& tensors) {
+const char* gguf_dtype(const TensorTable& tensors) {
   const StoredTensor* matrix = tensors.find("blk.0.ffn_down.weight");
-  return matrix != nullptr && matrix->type == "F16" && keys.name() != "gemma2" ? "float16" : "bfloat16";
+  return matrix != nullptr && matrix->type == "F16" ? "float16" : "bfloat16";
 }
 
 }  // namespace
@@ -125,11 +124,14 @@ Json gguf_model_config(const GgufFile& file) {
   for (const char* key : {"attention.value_length", "rope.dimension_count"}) {
     if (keys.size(key, head_dim) != head_dim) keys.reject(key, "differs from the head size, which is not supported");
   }
-  const int64_t window = keys.count("attention.sliding_window");
+  // Early files of Phi-3 mini and medium 4k lack the key.
+  const bool lacks_window =
+      keys.name() == "phi3" && !keys.number("attention.sliding_window") && keys.size("context_length") == 4096;
+  const int64_t window = lacks_window ? 2047 : keys.count("attention.sliding_window");
   if (window != 0 && keys.name().starts_with("qwen")) keys.reject("attention.sliding_window", "is not supported");
 
   Json config = {{"model_type", keys.name() == "llama" && window != 0 ? "mistral" : keys.name()},
-                 {"torch_dtype", gguf_dtype(keys, file.tensors)},
+                 {"torch_dtype", gguf_dtype(file.tensors)},
                  {"vocab_size", gguf_vocab_size(file)},
                  {"num_hidden_layers", keys.size("block_count")},
                  {"hidden_size", hidden_size},

@@ -99,8 +99,8 @@ Json device_json(const Hardware& device) {
 Json settings_json(const PlanQuestion& question) {
   const Constraints& constraints = question.constraints;
   Json json;
-  json["input"] = question.job.input.empty() ? Json() : Json(question.job.input.string());
-  json["revision"] = question.job.engine.revision.empty() ? Json() : Json(question.job.engine.revision);
+  json["input"] = question.job.input.paths.empty() ? Json() : Json(question.job.input.paths.front().string());
+  json["revision"] = question.job.model.engine.revision.empty() ? Json() : Json(question.job.model.engine.revision);
   json["run_arguments"] = question.run_arguments;
   json["results"] = Json::array();
   for (const std::filesystem::path& path : question.results) json["results"].push_back(path.string());

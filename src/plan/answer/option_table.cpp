@@ -42,7 +42,8 @@ std::string job_heading(const PlanQuestion& question, const PlanOption& option) 
   const auto length = [](double tokens) { return format_count(std::llround(tokens)); };
   return fmt::format("{} prompts of {} tokens{} and {} out{}\n\n", format_count(job.sequences), length(job.input_len),
                      job.cached_len > 0 ? fmt::format(" ({} shared)", length(job.cached_len)) : "",
-                     length(job.output_len), question.job.input.empty() ? "" : ", on average, for " + option.model);
+                     length(job.output_len),
+                     question.job.input.paths.empty() ? "" : ", on average, for " + option.model);
 }
 
 std::string span_of(const Estimate& estimate, std::string (*format)(double)) {

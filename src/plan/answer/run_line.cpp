@@ -14,11 +14,13 @@ namespace {
 std::string output_for(const JobSpec& job, bool is_shard) {
   std::filesystem::path name = job.output;
   if (name.empty()) {
-    name = job.input.empty() || job.input == "-" ? "results.jsonl" : job.input.filename();
+    name = job.input.paths.empty() || job.input.paths.size() > 1 || !is_regular_file(job.input.paths.front())
+               ? "results.jsonl"
+               : job.input.paths.front().filename();
     if (name.extension() == ".gz" || name.extension() == ".zst") name = name.stem();
-    const bool is_delimited = job.table && (name.extension() == ".csv" || name.extension() == ".tsv");
+    const bool is_delimited = job.is_table() && (name.extension() == ".csv" || name.extension() == ".tsv");
     const std::string extension = is_delimited ? name.extension().string() : ".jsonl";
-    if (!job.input.empty()) name.replace_extension(".out" + extension);
+    if (!job.input.paths.empty()) name.replace_extension(".out" + extension);
   }
   if (is_shard) name.replace_extension(".0" + name.extension().string());
   return name.string();
@@ -30,9 +32,12 @@ std::string run_line(const PlanQuestion& question, const EngineOptions& engine, 
                      const PlanOption& option) {
   const JobSpec& job = question.job;
   const int64_t cards = option.cards_needed.value_or(1);
-  std::vector<std::string> words = {
-      option.needs_other_checkpoint ? "ITS_" + option.quantization + "_CHECKPOINT" : option.run_name, "-i",
-      job.input.empty() ? "requests.jsonl" : job.input.string(), "-o", output_for(job, cards > 1)};
+  std::vector<std::string> words = {option.needs_other_checkpoint ? "ITS_" + option.quantization + "_CHECKPOINT"
+                                                                  : option.run_name};
+  for (const std::filesystem::path& input :
+       job.input.paths.empty() ? std::vector<std::filesystem::path>{"requests.jsonl"} : job.input.paths)
+    words.insert(words.end(), {"-i", input.string()});
+  words.insert(words.end(), {"-o", output_for(job, cards > 1)});
   words.insert(words.end(), question.run_arguments.begin(), question.run_arguments.end());
   const auto add = [&](const char* flag, std::string value) {
     words.emplace_back(flag);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/engine.h"
-#include "job/job_shape.h"
+#include "job/look/job_shape.h"
 
 namespace millrace {
 

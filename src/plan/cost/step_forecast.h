@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "job/job_shape.h"
+#include "job/look/job_shape.h"
 #include "plan/cost/deployment.h"
 
 namespace millrace {

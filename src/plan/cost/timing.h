@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "job/job_shape.h"
+#include "job/look/job_shape.h"
 #include "plan/cost/deployment.h"
 #include "plan/cost/hardware.h"
 #include "plan/cost/step_forecast.h"

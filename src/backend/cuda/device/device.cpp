@@ -41,14 +41,20 @@ void check(cudaError_t status, const char* action) {
   fail("the GPU failed while {}: {}", action, cudaGetErrorString(status));
 }
 
+cudaDeviceProp open_card(int index) {
+  check(cudaSetDevice(index), "opening it");
+  cudaDeviceProp card{};
+  check(cudaGetDeviceProperties(&card, index), "reading its properties");
+  choose_kernels(card);
+  return card;
+}
+
 Device::Device(int index, const BackendOptions& options)
     : index_(index), dtype_(options.dtype), threads_(options.threads) {
   if (dtype_ != DType::bf16 && dtype_ != DType::f16) {
     fail("a GPU computes in bfloat16 or float16, not {}; use --device cpu for that", dtype_name(dtype_));
   }
-  check(cudaSetDevice(index), "opening it");
-  cudaDeviceProp card{};
-  check(cudaGetDeviceProperties(&card, index), "reading its properties");
+  const cudaDeviceProp card = open_card(index);
   target_ = {choose_kernels(card), card.multiProcessorCount, options.deterministic};
   info_ = {card.name, true, card.totalGlobalMem};
   check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "creating a stream");

@@ -20,6 +20,9 @@ void check(cudaError_t status, const char* action);
 // The architecture, as in 89, of the kernels that the driver picked for the current device from this binary.
 int loaded_architecture();
 
+// Selects a card for this thread. Throws if there are no kernels for it.
+cudaDeviceProp open_card(int index);
+
 class Device {
  public:
   Device(int index, const BackendOptions& options);

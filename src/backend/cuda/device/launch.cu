@@ -31,6 +31,16 @@ int loaded_architecture() {
   if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction) {
     fail("this millrace holds no kernels for this GPU: build it with the `release` preset");
   }
+  if (status == cudaErrorUnsupportedPtxVersion || status == cudaErrorJitCompilerNotFound ||
+      status == cudaErrorCallRequiresNewerDriver) {
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    fail(
+        "this millrace has no machine code for this GPU, and its driver (CUDA {}.{}) cannot compile the code of CUDA "
+        "{}.{}. "
+        "Update the driver, or build with -DCMAKE_CUDA_ARCHITECTURES=native",
+        driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
+  }
   check(status, "loading kernels");
   return attributes.ptxVersion;
 }

@@ -1,0 +1,78 @@
+// Keeps an answerer busy. Its threads prepare inquiries and conclude answers, so that no device waits for text, and
+// what is in flight stays bounded.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <unordered_map>
+#include <vector>
+
+#include "ask/answerer.h"
+
+namespace millrace {
+
+class Pump {
+ public:
+  using Ticket = uint64_t;
+  using Then = std::function<void(Answer)>;
+
+  explicit Pump(Answerer& answerer);
+  ~Pump();  // Cancels what is unanswered.
+
+  // `then` gets the answer or the error on one of the pump's threads, and may ask again. Safe on any thread.
+  Ticket ask(Inquiry inquiry, Then then);
+  void cancel(Ticket ticket);
+
+  // Calls `start` for each index below `count`, in order and from several threads, whenever the answerer has room.
+  // Returns true once all that they asked is answered, and false if `should_stop`, which is asked ten times a second,
+  // came true first. Throws what a `start` or a `then` threw. Unless it returns true, the pump has ended: none of
+  // them is called again.
+  bool run(
+      size_t count, const std::function<void(size_t index)>& start,
+      const std::function<bool()>& should_stop = [] { return false; });
+
+ private:
+  // Shared with the answerer's sinks, which may outlive the pump.
+  struct Mailbox {
+    std::mutex mutex;
+    std::condition_variable work_arrived;
+    std::deque<std::pair<Ticket, Answerer::Conclude>> answered;
+  };
+
+  struct Open {
+    Then then;
+    Answerer::Cancel cancel;
+  };
+
+  bool can_start() const { return !is_closing_ && !failure_ && next_ < count_ && answerer_.has_room(); }
+  bool is_done() const { return next_ == count_ && open_.empty() && busy_threads_ == 0; }
+  void work();
+  void work_once(std::unique_lock<std::mutex>& lock);
+  void close();
+
+  Answerer& answerer_;
+  const std::shared_ptr<Mailbox> mailbox_ = std::make_shared<Mailbox>();
+
+  // Guarded by the mailbox's mutex.
+  std::condition_variable run_ended_;
+  std::unordered_map<Ticket, Open> open_;
+  Ticket last_ticket_ = 0;
+  const std::function<void(size_t)>* start_ = nullptr;
+  size_t next_ = 0;
+  size_t count_ = 0;
+  int busy_threads_ = 0;
+  bool is_closing_ = false;
+  std::exception_ptr failure_;
+
+  std::vector<std::jthread> threads_;
+};
+
+// Throws the answer's error if it concerns more than its own inquiry.
+void throw_if_fatal(const Answer& answer);
+
+}  // namespace millrace

@@ -1,0 +1,60 @@
+#include "job/source.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/json.h"
+#include "base/thread_pool.h"
+#include "job/identity.h"
+#include "job/tasks/columns.h"
+
+namespace millrace {
+namespace {
+
+InputOptions input_options(const JobSpec& spec) {
+  InputOptions options = spec.input;
+  options.is_table = spec.is_table();
+  options.wanted_columns = wanted_input_columns(spec.columns);
+  options.scratch_folder = scratch_folder_of(spec);
+  return options;
+}
+
+}  // namespace
+
+JobSource::JobSource(JobSpec given, Models models)
+    : spec(std::move(given)), input(input_options(spec)), rows(input.rows(), spec.selection, spec.model.engine.seed) {
+  // A shard's task covers the other shards' rows too: where rows are added, some move from one shard to the next.
+  const RowNumber end = SelectedRows(input.rows(), {spec.selection.limit}, 0).end();
+  if (spec.preview) rows.keep_first(*spec.preview);
+  task = make_task(spec, input, end);
+  ModelDigests digests;
+  identity_ = std::make_unique<Json>(
+      job_identity(spec, input.facts().digest, models == Models::identified ? &digests : nullptr));
+  task->identify(*identity_);
+}
+
+JobSource::~JobSource() = default;
+
+// As many as are worth sharing among threads, and as few as fit in a little memory.
+size_t JobSource::batch_size(const SelectedRows& some, RowNumber first, RowNumber end) const {
+  constexpr size_t kBatchRows = 2048;
+  constexpr size_t kBatchBytes = size_t{16} << 20;
+  size_t count = 0;
+  for (size_t bytes = 0; count < std::min<size_t>(end - first, kBatchRows) && bytes < kBatchBytes; ++count)
+    bytes += input.size(some[first + count]);
+  return count;
+}
+
+// The threads last for one batch: idle ones would compete with an engine on the CPU.
+void JobSource::in_parallel(size_t count, const std::function<void(RowNumber)>& work) {
+  constexpr size_t kRowsForThread = 64;
+  ThreadPool pool(static_cast<int>(std::min<size_t>(row_thread_count(), 1 + count / kRowsForThread)));
+  pool.parallel_for(static_cast<int64_t>(count), [&](int64_t i, int) { work(i); });
+}
+
+std::filesystem::path scratch_folder_of(const JobSpec& spec) {
+  const std::filesystem::path& beside = spec.output.empty() || spec.output == "-" ? spec.journal : spec.output;
+  return beside.empty() ? std::filesystem::temp_directory_path() : std::filesystem::absolute(beside).parent_path();
+}
+
+}  // namespace millrace

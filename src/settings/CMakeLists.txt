@@ -1,0 +1,1 @@
+millrace_library(settings DEPS millrace_engine millrace_io millrace_net)

@@ -1,0 +1,77 @@
+// Parquet, which pyarrow writes. It copies the columns of Parquet inputs itself, with their types, and gets the others
+// as lines of JSON whose keys are the columns' numbers, after a line that describes all columns.
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "base/json.h"
+#include "base/json_text.h"
+#include "io/python_helper.h"
+#include "table/writers/layout.h"
+
+namespace millrace {
+namespace {
+
+constexpr const char* kColumnTypeNames[] = {"text", "number", "count", "truth", "vector", "texts", "text", "object"};
+
+class ParquetWriter final : public TableWriter {
+ public:
+  ParquetWriter(TableLayout layout, const Input& input, std::filesystem::path scratch_folder)
+      : layout_(std::move(layout)), input_(input), scratch_folder_(std::move(scratch_folder)) {}
+
+  std::string header() const override {
+    Json columns = Json::array();
+    for (const OutputColumn& column : layout_.columns()) {
+      Json& entry = columns.emplace_back(Json{{"name", column.name}});
+      if (is_copied(column)) entry["copy"] = input_.columns()[column.source];
+      if (column.type) entry["type"] = kColumnTypeNames[static_cast<int>(*column.type)];
+      if (column.type == ColumnType::object) entry["schema"] = parse_json(column.schema, "the schema");
+    }
+    return dump_json(columns) + "\n";
+  }
+
+  WrittenRow write(const TableRow& row, std::span<const std::string> added) const override {
+    std::string line;
+    layout_.visit(row, added, [&](size_t index, std::optional<OutputValue> value) {
+      if (!value || is_copied(layout_.columns()[index])) return;
+      line += fmt::format(R"(,"{}":{})", index, value->json.empty() ? json_string(value->text) : value->json);
+    });
+    line.front() = '{';
+    return {std::move(line += "}\n")};
+  }
+
+  bool needs_packing() const override { return true; }
+
+  void pack(const File& written, std::span<const RowNumber> rows, const ByteSink& sink) const override {
+    File numbers = File::scratch(scratch_folder_);
+    numbers.append({reinterpret_cast<const char*>(rows.data()), rows.size_bytes()});
+    std::vector<const File*> files = input_.parquet_files();
+    files.insert(files.begin(), {&written, &numbers});
+    PythonHelper("write-parquet", files, scratch_folder_).read_all(sink);
+  }
+
+ private:
+  bool is_copied(const OutputColumn& column) const {
+    return !column.type && !input_.facts().arrow_types[column.source].empty();
+  }
+
+  TableLayout layout_;
+  const Input& input_;
+  std::filesystem::path scratch_folder_;
+};
+
+}  // namespace
+
+std::unique_ptr<TableWriter> make_parquet_writer(TableLayout layout, const Input& input,
+                                                 const std::filesystem::path& scratch_folder) {
+  return std::make_unique<ParquetWriter>(std::move(layout), input, scratch_folder);
+}
+
+void join_parquet(std::span<const File> parts, const std::filesystem::path& scratch_folder, const ByteSink& sink) {
+  require_python("the shards are Parquet files", "parquet");
+  std::vector<const File*> files;
+  for (const File& part : parts) files.push_back(&part);
+  PythonHelper("join-parquet", files, scratch_folder).read_all(sink);
+}
+
+}  // namespace millrace

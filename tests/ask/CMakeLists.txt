@@ -1,0 +1,1 @@
+millrace_test(ask DEPS millrace_ask)

@@ -1,1 +1,0 @@
-millrace_test(cli DEPS millrace_cli)

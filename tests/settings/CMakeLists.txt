@@ -1,0 +1,1 @@
+millrace_test(settings DEPS millrace_settings)

@@ -1,0 +1,1 @@
+millrace_test(table DEPS millrace_table)
