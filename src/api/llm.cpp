@@ -64,11 +64,11 @@ class LLM::State {
       : answerer(make_engine_answerer(std::make_shared<Engine>(options), {})), parser_(*answerer->engine(), {}) {}
 
   Inquiry parse(Endpoint endpoint, const Json& body, uint64_t number) const {
-    Request request = std::move(parser_.parse(endpoint, body, number).requests.front());
+    Inquiry inquiry{std::move(parser_.parse(endpoint, body, number).requests.front())};
     // OpenAI's completions would stop at 16.
-    if (auto* task = std::get_if<Generate>(&request.task); task && !body.contains("max_tokens"))
-      task->max_tokens.reset();
-    return {std::move(request)};
+    auto* task = std::get_if<Generate>(&std::get<Request>(inquiry.what).task);
+    if (task != nullptr && !body.contains("max_tokens")) task->max_tokens.reset();
+    return inquiry;
   }
 
   // Makes an inquiry of each input and its number, and converts each one's answer.

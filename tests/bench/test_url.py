@@ -1,6 +1,7 @@
 """`millrace bench --url` against a mock server on loopback, which notes when it really sent each chunk."""
 
 import asyncio
+import gc
 import json
 import os
 import socket
@@ -33,6 +34,7 @@ class MockServer:
         self.thread = threading.Thread(target=self.loop.run_forever)
 
     def __enter__(self):
+        gc.disable()  # A collection of all that the tests have imported would stall every stream.
         self.thread.start()
         return self
 
@@ -41,6 +43,7 @@ class MockServer:
         self.thread.join()
         self.server.close()
         self.loop.close()
+        gc.enable()
 
     async def answer(self, reader, writer):
         first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")

@@ -3,6 +3,9 @@
 import json
 
 import pytest
+from random_models import largest_error
+from scoring import completion, random_prompt, score
+from weight_checks import EXACT
 from gguf_models import FAMILIES, llama_cpp, load_gguf, write_gguf
 from random_models import random_model
 from weight_checks import assert_same_weights, logprob_error
@@ -81,3 +84,10 @@ def test_vocabulary_gives_llama_cpps_ids(millrace, test_data, name):
     expected = [list(map(int, line.split())) for line in path.with_suffix(".gguf.out").read_text().splitlines()]
     output = millrace("tokenize", path, input="".join(json.dumps(text) + "\n" for text in texts)).stdout
     assert list(map(json.loads, output.splitlines())) == expected
+
+
+def test_a_phi3_file_of_4k_without_a_window_has_that_of_2047(millrace, tmp_path):
+    sizes = {"hidden_size": 64, "num_attention_heads": 1, "num_key_value_heads": 1, "num_hidden_layers": 1}
+    model = random_model("phi3", **sizes, sliding_window=2047, max_position_embeddings=4096)
+    request = completion(random_prompt(2500, model.config.vocab_size, 0), 4, echo=False)
+    assert largest_error(model, score(millrace, write_gguf(model, tmp_path / "m.gguf"), [request], *EXACT)) < 0.001

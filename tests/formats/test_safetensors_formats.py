@@ -1,5 +1,6 @@
 """Checkpoints that each format's own package packed: the same weights, and their twin's log-probabilities."""
 
+import functools
 import json
 
 import pytest
@@ -52,6 +53,32 @@ def test_format_equals_its_twin(millrace, build_dir, tmp_path, name):
 def test_exl2_equals_its_twin(millrace, build_dir, tmp_path):
     twin = random_model("llama", **SIZES, vocab_size=300)  # The head is padded to 320 rows.
     assert_is_twin(millrace, build_dir, save_packed(twin, tmp_path, *exl2(), head=True), twin)
+
+
+def test_exl2_repeats_the_norms_of_qwen3s_heads(millrace, build_dir, tmp_path):
+    twin = random_model("qwen3", **SIZES)
+    [path] = save_packed(twin, tmp_path, *exl2()).glob("*.safetensors")
+    tensors = load_file(path)
+    for part, heads in {"q": twin.config.num_attention_heads, "k": twin.config.num_key_value_heads}.items():
+        name = f"model.layers.0.self_attn.{part}_norm.weight"
+        tensors[name] = tensors[name].repeat(heads, 1)
+    save_file(tensors, path)
+    assert_is_twin(millrace, build_dir, tmp_path, twin)
+
+
+def test_mistrals_own_file_equals_the_one_for_transformers(millrace, build_dir, tmp_path):
+    twin = random_model("mistral", **SIZES)
+    (save_model(twin, tmp_path) / "model.safetensors").unlink()
+    names = {"model.": "", "embed_tokens": "tok_embeddings", "lm_head": "output", "input_layernorm": "attention_norm"}
+    names |= {"post_attention_layernorm": "ffn_norm"} | {f"self_attn.{x}_proj": f"attention.w{x}" for x in "qkvo"}
+    names |= {f"mlp.{part}_proj": f"feed_forward.w{n}" for n, part in enumerate(["gate", "down", "up"], 1)}
+    tensors = {}
+    for name, tensor in twin.state_dict().items():
+        if "q_proj" in name or "k_proj" in name:
+            tensor = tensor.unflatten(0, (-1, 2, twin.config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
+        tensors[functools.reduce(lambda text, pair: text.replace(*pair), names.items(), name)] = tensor
+    save_file(tensors, tmp_path / "consolidated.safetensors")
+    assert_is_twin(millrace, build_dir, tmp_path, twin)
 
 
 @pytest.mark.parametrize("name", ["plain-fp8-block", "gptq-act-order"])

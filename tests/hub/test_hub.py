@@ -5,12 +5,14 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import huggingface_hub
 import numpy as np
 import pytest
 from byte_tokenizer import write_byte_tokenizer
 from confinement import bound_by_permissions, with_disk_of
+from jobs import last_wins
 from mock_hub import MockHub, Reply, blob_hash
 from safetensors.numpy import save
 from scoring import completion, run_batch
@@ -68,7 +70,8 @@ class User:
         return responses[0]["choices"][0]["logprobs"]["token_logprobs"]
 
     def error(self, model=REPO, *flags, code=1, **env):
-        return self.millrace("chat", model, "-p", "Hi", "--device", "cpu", *flags, env=self.env | env, code=code).stderr
+        flags = last_wins(["-p", "Hi", "--device", "cpu", *flags])
+        return self.millrace("chat", model, *flags, env=self.env | env, code=code).stderr
 
 
 @pytest.fixture
@@ -245,6 +248,56 @@ def test_waits_out_a_rate_limit(hub, user, files):
     assert user.stderr.count("HTTP 429. Trying again in 0 s") == 2
     hub.tamper = lambda seen, reply: Reply(429, {"Retry-After": 0})
     assert "Try again later" in user.error("maker/other")
+
+
+@pytest.mark.parametrize("route", ["/revision/", "/tree/", "/resolve/"])
+@pytest.mark.parametrize("reply", [Reply(404, {}), Reply(401, {}), Reply(200, {}, b"<html>")], ids=["404", "401", "page"])
+def test_a_route_that_fails_leaves_the_cached_copy(hub, user, files, route, reply):
+    hub.publish(REPO, files)
+    first = user.run()
+    hub.tamper = lambda seen, usual: reply if route in seen.path else usual
+    assert user.run() == first
+
+
+@pytest.mark.parametrize("missing", ["/tree/COMMIT", "/COMMIT", "/tree/", "/api/"])
+def test_a_mirror_that_serves_transformers_serves_us(hub, user, files, missing):
+    missing = missing.replace("COMMIT", hub.publish(REPO, files))
+    hub.tamper = lambda seen, reply: Reply(404, {}) if seen.server == "hub" and missing in seen.path else reply
+    assert user.run() == user.run(HF_HUB_OFFLINE="1")
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "words"),
+    [
+        ({"model_type": "mamba"}, [], "mamba"),
+        ({"quantization_config": {"quant_method": "bitsandbytes"}}, [], "bitsandbytes"),
+        ({"max_position_embeddings": 64}, ["--max-model-len=65"], "--max-model-len"),
+        ({}, ["--device=cuda:99"], "CUDA"),
+    ],
+)
+def test_what_cannot_run_is_refused_before_its_weights_are_fetched(hub, user, files, config, flags, words):
+    hub.publish(REPO, files | {"config.json": json.dumps(json.loads(files["config.json"]) | config).encode()})
+    assert words.lower() in user.error(REPO, *flags).lower() and WEIGHTS not in hub.downloaded()
+
+
+def test_a_gguf_file_by_its_format_and_weights_on_a_branch(hub, user, files):
+    hub.publish(REPO, {f"tiny-{name}.gguf": b"GGUF" for name in ("Q4_K_M", "Q4_K_S", "IQ4_K_M")})
+    user.error(f"{REPO}:q4_k_m")
+    assert hub.downloaded() == ["tiny-Q4_K_M.gguf"]
+    hub.publish(REPO, {"README.md": b"See the branches", "measurement.json": b"{}"})
+    assert "--revision" in user.error()
+
+
+def test_the_real_model_by_name_from_the_real_hub(millrace, tmp_path):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    try:
+        theirs = huggingface_hub.hf_hub_download(name, "config.json", cache_dir=tmp_path / "theirs")
+    except OSError as error:
+        pytest.skip(f"huggingface_hub cannot fetch {name} either: {error}")
+    env = os.environ | {"HF_HUB_CACHE": str(tmp_path / "ours")}
+    question = ["-p", "What is the capital of France?", "--temperature=0", "--max-tokens=12", "--device=cpu"]
+    assert "Paris" in millrace("chat", name, *question, env=env).stdout
+    assert next(tmp_path.glob("ours/*/snapshots/*/config.json")).read_bytes() == Path(theirs).read_bytes()
 
 
 def test_a_hub_that_is_down_leaves_the_cached_copy(hub, user, files):

@@ -214,3 +214,10 @@ def test_embeddings(millrace, tmp_path, name, pooling):
 def test_a_model_without_a_head_refuses_to_generate(millrace, tmp_path):
     save_model(random_model("mistral").model, tmp_path)
     assert run_batch(millrace, tmp_path, [completion([5, 6], 1)], *EXACT, code=3)[0] == [None]
+
+
+def test_gemma_does_not_run_in_float16_unasked(millrace, tmp_path):
+    model = save_model(random_model(**GEMMA), tmp_path, torch.float16)
+    request = [completion(random_prompt(20, VOCAB, 0))]
+    auto, wide, narrow = (score(millrace, model, request, "--device=cpu", f"--dtype={name}") for name in ("auto", "bfloat16", "float16"))
+    assert auto == wide != narrow

@@ -5,7 +5,6 @@ import math
 import pytest
 import torch
 import transformers
-from fp8_scheme import emulated_fp8
 from random_models import largest_error, reference_logprobs
 from sample_texts import TEXTS
 from scoring import completion, run_batch, score
@@ -93,12 +92,3 @@ def test_perplexity_with_default_settings(millrace, real_model, windows, exact_p
     ours = math.exp(-torch.tensor([result.logprobs[-SCORED:] for result in results]).mean())
     print(f"perplexity: ours {ours:.4f}, transformers in FP32 {exact_perplexity:.4f}")
     assert ours == pytest.approx(exact_perplexity, rel=0.01)
-
-
-@pytest.mark.slow
-@pytest.mark.xfail(strict=True, reason="the scheme costs this model 3.3%: see docs/models.md")
-def test_perplexity_under_the_fp8_scheme(model, windows, exact_perplexity):
-    with emulated_fp8(model):
-        emulated = reference_perplexity(model, windows)
-    print(f"perplexity: FP8 scheme {emulated:.4f}, 16-bit weights {exact_perplexity:.4f}")
-    assert emulated == pytest.approx(exact_perplexity, rel=0.03)

@@ -111,3 +111,10 @@ def test_the_catalogue_has_the_sizes_of_the_makers_configs(plan, test_data):
         [from_config] = plan(test_data(f"models/{option['model']}"), *flags)["options"]
         for name in ["weights_bytes", "kv_bytes_per_sequence", "max_model_len", "hours", "license"]:
             assert option[name] == from_config[name], option["model"]
+
+
+@pytest.mark.parametrize(("family", "advised"), [("llama", True), ("qwen2", False)])
+def test_no_fp8_cache_is_advised_where_keys_have_biases(plan, tmp_path, family, advised):
+    model = write_config(tmp_path, family, max_position_embeddings=65536)
+    options = plan(model, "--gpu=rtx-4090", "--memory-limit=1GiB", "--input-len=30000", "--output-len=500")["options"]
+    assert any(option["kv_cache_dtype"] == "fp8" for option in options) == advised

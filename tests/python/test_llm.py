@@ -259,3 +259,24 @@ def test_the_readmes_example_runs(real_model):
     [example] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     printed = subprocess.run([sys.executable, "-c", example], check=True, stdout=subprocess.PIPE, text=True).stdout
     assert printed.splitlines() == re.findall(r"^# (.*)", example, re.MULTILINE) != []
+
+
+def test_an_answer_is_not_cut_at_sixteen_tokens_unasked(llm):
+    [result] = llm.generate(["Hi"], SamplingParams(temperature=0, ignore_eos=True))
+    assert len(result.outputs[0].token_ids) == 1024
+
+
+def test_the_descriptions_of_labels_reach_the_model(llm):
+    [described] = llm.classify(["Hi"], {"yes": "urgent", "no": "can wait"})
+    [spelled] = llm.classify(["Hi\n\nyes: urgent\nno: can wait"], ["yes", "no"])
+    assert described.confidence == spelled.confidence != llm.classify(["Hi"], ["yes", "no"])[0].confidence
+
+
+def test_a_frames_column_and_a_prompt_template(llm):
+    import pandas
+    import polars
+    import pyarrow
+
+    expected = [result.outputs[0].text for result in llm.chat([user_turn(f"Q: {text}") for text in TEXTS], GREEDY)]
+    for column in (pandas.Series(TEXTS, index=[9, 8, 7, 6]), polars.Series(TEXTS), pyarrow.array(TEXTS)):
+        assert [result.outputs[0].text for result in llm.chat(column, GREEDY, prompt="Q: {text}")] == expected

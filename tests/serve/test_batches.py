@@ -229,7 +229,6 @@ def test_the_files_are_private_and_have_a_quota(start_server, tmp_path):
         assert upload(60_000).bytes == 60_000
 
 
-@pytest.mark.slow
 def test_more_rows_than_openai_allows(client):
     batch = await_end(client, submit(client, lines(50_001, max_tokens=1)))
     assert len(rows_of(client, batch.output_file_id)) == batch.request_counts.completed == 50_001

@@ -57,7 +57,7 @@ def write_data(folder):
 
 
 class Loopback:
-    """`respond(path, body, headers)` gives a status and the bytes of the answer."""
+    """`respond(path, body, headers)` gives a status, the bytes of the answer, and then any headers as pairs."""
 
     def __init__(self, respond):
         class Handler(BaseHTTPRequestHandler):
@@ -65,11 +65,12 @@ class Loopback:
             disable_nagle_algorithm = True
 
             def do_GET(self):
-                status, answer = respond(
+                status, answer, *headers = respond(
                     self.path, self.rfile.read(int(self.headers["Content-Length"] or 0)), self.headers
                 )
                 self.send_response(status)
-                self.send_header("Content-Length", str(len(answer)))
+                for name, value in [("Content-Length", str(len(answer))), *headers]:
+                    self.send_header(name, value)
                 self.end_headers()
                 self.wfile.write(answer)
 
@@ -98,7 +99,8 @@ class Loopback:
 
 
 class ScriptedServer(Loopback):
-    """`script(body)` gives a text, which is all that the answer holds; or a whole choice; or an error's status."""
+    """`script(body)` gives a text, which is all that the answer holds; or a whole choice; or an error's status,
+    alone or in a tuple with headers."""
 
     def __init__(self, script):
         super().__init__(self.answer)
@@ -112,8 +114,9 @@ class ScriptedServer(Loopback):
             return 200, b'{"data": [{"id": "scripted"}]}'
         self.bodies.append(body := json.loads(body))
         choice = self.script(body)
-        if isinstance(choice, int):
-            return choice, b'{"error": {"message": "as scripted"}}'
+        if isinstance(choice, int | tuple):
+            status, *headers = choice if isinstance(choice, tuple) else [choice]
+            return status, b'{"error": {"message": "as scripted"}}', *headers
         if isinstance(choice, str):
             choice = {"message": {"content": choice}} if path == "/v1/chat/completions" else {"text": choice}
         return 200, json.dumps({"choices": [choice]}).encode()

@@ -55,17 +55,14 @@ class Workshop:
             return list(csv.DictReader(file, delimiter="\t" if name.endswith(".tsv") else ","))
 
     def start(self, source, output, *flags, model=None, **options):
-        usual = {
-            "--load-format": "dummy",
-            "--device": "cpu",
-            "--threads": 1,
-            "-i": source,
-            "-o": output,
-            "--json": "summary.json",
-        }
-        command = [self.binary, "run", model or self.model, *last_wins([*itertools.chain(*usual.items()), *flags])]
+        """`source` may be a list. With --url among the flags, no model is named."""
+        is_local = "--url" not in flags
+        engine = ["--load-format", "dummy", "--device", "cpu", "--threads", 1] if is_local else []
+        inputs = [f"--input={name}" for name in (source if isinstance(source, list) else [source])]
+        usual = [*engine, *(["-o", output] if output else []), "--json", "summary.json"]
+        command = [self.binary, "run", *[model or self.model] * is_local, *inputs, *last_wins([*usual, *flags])]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
-        return subprocess.Popen([str(part) for part in command], cwd=self.folder, **pipes, **options)
+        return subprocess.Popen([str(part) for part in command], cwd=self.folder, **pipes | options)
 
     def run(self, *args, code=0, **options):
         """Checks the exit code, and returns standard output and standard error."""
@@ -77,6 +74,11 @@ class Workshop:
     @property
     def summary(self):
         return json.loads((self / "summary.json").read_text())
+
+    @property
+    def answers(self):
+        """The last run's counts of new and reused answers."""
+        return self.summary["new_answers"], self.summary["reused_answers"]
 
     def journalled_rows(self, output):
         journal = self / f"{output}.journal"
