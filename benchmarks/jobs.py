@@ -89,7 +89,9 @@ class Bench:
 
     def run(self, source: Path, *flags: object) -> Figures:
         summary_path = self.folder / "summary.json"
-        command = [self.millrace, "run", self.model, "--load-format", "dummy", "-i", source, "--overwrite"]
+        for earlier in self.folder.glob("out.*"):
+            earlier.unlink()
+        command = [self.millrace, "run", self.model, "--load-format", "dummy", "-i", source]
         arguments = [*command, "-o", self.folder / "out.jsonl", "--json", summary_path, *flags, *self.flags]
         subprocess.run([str(argument) for argument in arguments], check=True)
         summary: dict[str, Any] = json.loads(summary_path.read_text())

@@ -88,7 +88,8 @@ Json measure(const Checkpoint& checkpoint, std::string_view text) {
                           });
 
   std::shared_ptr<const Grammar> grammar;
-  result["schema_seconds"] = cpu_seconds([&] { grammar = Grammar::from_schema(parse_json(kSchema, "schema"), model); });
+  result["schema_seconds"] = cpu_seconds(
+      [&] { grammar = std::make_shared<const Grammar>(Constraint{.source = std::string(kSchema)}, model); });
   result["first_rows_us_a_token"] = microseconds_a_token(grammar, model->tokenizer(), rows);
   result["later_rows_us_a_token"] = microseconds_a_token(grammar, model->tokenizer(), rows);
   return result;

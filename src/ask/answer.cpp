@@ -8,6 +8,7 @@
 
 #include "base/base64.h"
 #include "base/json.h"
+#include "openai/response.h"
 
 namespace millrace {
 namespace {
@@ -52,8 +53,11 @@ Error read_error(const JsonMembers& members) {
 
 }  // namespace
 
-std::string_view finish_name(FinishReason finish) {
-  return finish == FinishReason::length ? "length" : finish == FinishReason::repetition ? "repetition" : "stop";
+std::string_view finish_name(const Answer& answer) {
+  return answer.finish == FinishReason::length       ? "length"
+         : answer.finish == FinishReason::repetition ? "repetition"
+         : answer.has_cut_string                     ? kFieldCut
+                                                     : "stop";
 }
 
 std::string answer_text(const Answer& answer) {
@@ -86,7 +90,7 @@ std::string encode_answer(const Answer& answer) {
   }
   if (answer.confidence) add("confidence", fmt::format("{}", *answer.confidence));
   add_text("reasoning", answer.reasoning);
-  if (answer.finish != FinishReason::stop) add_text("finish", finish_name(answer.finish));
+  if (finish_name(answer) != "stop") add_text("finish", finish_name(answer));
   if (answer.truncated) add("truncated", "true");
   return json += '}';
 }
@@ -108,7 +112,9 @@ Answer decode_answer(std::string_view json) {
     if (key == "cuts") answer.value = Cuts{read_numbers<uint32_t>(value)};
     if (key == "confidence") answer.confidence = read_number<double>(value);
     if (key == "reasoning") answer.reasoning = json_value_text(value);
-    if (key == "finish") answer.finish = value == R"("length")" ? FinishReason::length : FinishReason::repetition;
+    if (key == "finish") answer.has_cut_string = json_value_text(value) == kFieldCut;
+    if (key == "finish" && !answer.has_cut_string)
+      answer.finish = value == R"("length")" ? FinishReason::length : FinishReason::repetition;
     if (key == "truncated") answer.truncated = true;
   }
   if (!object.is_whole || answer.error.has_value() != (answer.value.index() == 0)) fail("an answer is not whole");

@@ -25,6 +25,7 @@ struct Answer {
   std::string reasoning;
   FinishReason finish = FinishReason::stop;  // Or `length` or `repetition`.
   bool truncated = false;                    // Its input was shortened.
+  bool has_cut_string = false;               // See Event.
   Usage usage;
   int64_t reasoning_tokens = 0;  // Among the output tokens.
 
@@ -32,7 +33,7 @@ struct Answer {
   std::optional<Error> error;
 };
 
-std::string_view finish_name(FinishReason finish);
+std::string_view finish_name(const Answer& answer);
 
 // The value as a prompt shows it. Empty for a vector.
 std::string answer_text(const Answer& answer);

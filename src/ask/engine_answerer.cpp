@@ -39,7 +39,7 @@ class Flight : public std::enable_shared_from_this<Flight> {
     ids_.clear();
     try {
       for (size_t i = 0; i < requests.size(); ++i) {
-        requests[i].background = background_;
+        requests[i].background |= background_;
         ids_.push_back(engine_.submit(std::move(requests[i]), [self = shared_from_this(), i, landed](Event event) {
           if (event.finish == FinishReason::cancelled || !self->result.add(i, std::move(event))) return;
           self->unload();
@@ -185,11 +185,8 @@ class EngineAnswerer final : public Answerer {
     }
     flight.take_off(std::move(requests), concluding(std::move(sink), [call, created = settings_.created](Flight& done) {
                       for (const Event& choice : done.result.choices()) {
-                        if (call->format.is_json) {
-                          require_whole("JSON", choice.finish, choice.tokens.size());
-                          parse_json(choice.text, "the model's answer",
-                                     ErrorKind::invalid_request);  // A stop string can end it early too.
-                        }
+                        if (call->format.is_held) require_whole("answer", choice.finish, choice.tokens.size());
+                        done.answer.has_cut_string |= choice.has_cut_string;
                         if (choice.finish != FinishReason::stop) done.answer.finish = choice.finish;
                       }
                       done.answer.value = JsonText{dump_json(

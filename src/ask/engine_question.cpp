@@ -71,7 +71,10 @@ void EngineQuestion::ask_for_text() {
   generate.sampling.temperature = question_.temperature;
   generate.sampling.top_p = question_.top_p.value_or(generate.sampling.top_p);
   if (question_.wanted == Wanted::object)
-    generate.grammar = Grammar::from_schema(parse_json(question_.schema, "--schema"), engine_.text());
+    generate.grammar = std::make_shared<const Grammar>(Constraint{.source = question_.schema}, engine_.text());
+  if (!question_.regex.empty())
+    generate.grammar =
+        std::make_shared<const Grammar>(Constraint{Constraint::Kind::regex, question_.regex}, engine_.text());
   task_ = std::move(generate);
   needed_room_ = question_.max_tokens.value_or(1);
   answer_room_ = question_.max_tokens.value_or(kUsualMaxTokens);
@@ -172,9 +175,10 @@ void EngineQuestion::conclude(Event event, Answer& answer) const {
     answer.value = std::move(event.embedding);
   } else if (question_.wanted == Wanted::object) {
     require_whole("JSON", event.finish, event.tokens.size());
-    parse_json(event.text, "the model's answer", ErrorKind::invalid_request);
+    answer.has_cut_string = event.has_cut_string;
     answer.value = JsonText{on_one_line(trim_spaces(event.text))};
   } else {
+    if (!question_.regex.empty()) require_whole("answer", event.finish, event.tokens.size());
     answer.value = std::move(event.text);
     answer.finish = event.finish;
   }

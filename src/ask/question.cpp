@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "base/json_optional.h"
+#include "grammar/describe.h"
 
 namespace millrace {
 namespace {
@@ -23,6 +24,7 @@ void visit_plain_members(auto& question, const auto& visit) {
   visit("shortened", question.shortened);
   visit("greedy_labels", question.greedy_labels);
   visit("schema", question.schema);
+  visit("regex", question.regex);
   visit("max_tokens", question.max_tokens);
   visit("temperature", question.temperature);
   visit("top_p", question.top_p);
@@ -41,8 +43,11 @@ concept Optional = requires(T value) { value.has_value(); };
 std::optional<std::string> Question::system_text() const {
   std::optional<std::string> text = system;
   if (text && !labels.empty()) replace_all(*text, "{labels}", list_labels(labels));
+  if (text && !schema.empty() && text->find("{schema}") != text->npos) replace_all(*text, "{schema}", schema_text());
   return text;
 }
+
+std::string Question::schema_text() const { return describe_schema(parse_json(schema, "--schema")); }
 
 Json Question::messages(std::span<const std::string> values) const {
   Json messages = Json::array();

@@ -46,6 +46,7 @@ struct Question {
   bool greedy_labels = false;
 
   std::string schema;  // JSON text.
+  std::string regex;   // That a text matches, whole.
   std::optional<int> max_tokens;
   float temperature = 0;
   std::optional<float> top_p;
@@ -56,7 +57,9 @@ struct Question {
 
   std::optional<Pooling> pooling;
 
-  std::optional<std::string> system_text() const;  // With {labels} filled in.
+  std::optional<std::string> system_text() const;  // With {labels} and {schema} filled in.
+
+  std::string schema_text() const;  // What {schema} stands for.
 
   // OpenAI's messages: the system turn, the examples, and the row's prompt.
   Json messages(std::span<const std::string> values) const;

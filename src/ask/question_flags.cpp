@@ -22,15 +22,16 @@ struct QuestionKind {
   std::vector<std::string_view> unfit;
 };
 
-const std::array<QuestionKind, 3> kQuestionKinds = {{
+const std::array<QuestionKind, 4> kQuestionKinds = {{
     {"--labels",
      "which are scored and not generated",
-     {"--schema", "--embed", "--top-p", "--stop", "--ignore-eos", "--stop-on-repetition"}},
+     {"--schema", "--regex", "--embed", "--top-p", "--stop", "--ignore-eos", "--stop-on-repetition"}},
     {"--embed",
      "which uses no chat template and generates nothing",
-     {"--schema", "--system", "--gold", "--top-p", "--stop", "--ignore-eos", "--stop-on-repetition", "--thinking",
-      "--examples", "--chunk", "--chat-template", "--chat-template-kwargs"}},
-    {"--schema", "which decides where the answer ends", {"--stop", "--ignore-eos", "--stop-on-repetition"}},
+     {"--schema", "--regex", "--system", "--gold", "--top-p", "--stop", "--ignore-eos", "--stop-on-repetition",
+      "--thinking", "--examples", "--chunk", "--chat-template", "--chat-template-kwargs"}},
+    {"--schema", "which decides where the answer ends", {"--regex", "--stop", "--ignore-eos", "--stop-on-repetition"}},
+    {"--regex", "which decides where the answer ends", {"--stop", "--ignore-eos", "--stop-on-repetition"}},
 }};
 
 std::string unescape_stop(std::string_view text) {
@@ -84,7 +85,8 @@ std::string read_schema(QuestionSettings& settings) {
   const std::string name = is_inline ? "--schema" : given.substr(given.starts_with('@') ? 1 : 0);
   std::string text = is_inline ? given : read_named_file(name, "--schema", settings);
   try {
-    Grammar::check_schema(parse_json(text, name));
+    parse_json(text, name);
+    check_constraint({.source = text});
   } catch (const Error& error) {
     fail("--schema: {}", error.what());
   }
@@ -113,7 +115,9 @@ void add_question_flags(Flags& flags, QuestionSettings& settings) {
           "--label-search NAME", [&](const std::string& name) { question.greedy_labels = name == "greedy"; },
           "greedy is quicker with many labels, and may miss the likeliest")
       .one_of({"exact", "greedy"});
-  flags.add("--schema FILE", settings.schema, "Extract: hold the answer to this JSON Schema");
+  flags.add("--schema FILE", settings.schema,
+            "Extract: hold the answer to this JSON Schema. {schema} in the prompt shows it");
+  flags.add("--regex PATTERN", question.regex, "Hold the whole answer to this regular expression");
   flags.add("--embed", settings.embed, "Give the unit vector of the prompt's text");
   flags
       .add_action(
@@ -163,6 +167,10 @@ Question make_question(const Flags& flags, QuestionSettings& settings) {
   if (question.prompt.source().empty()) fail_usage("--prompt is empty");
   if (question.system) question.system = read_text_setting(*question.system, "--system", settings);
   if (question.wanted == Wanted::object) question.schema = read_schema(settings);
+  if (flags.given("--regex")) {
+    if (question.regex.empty()) fail_usage("--regex is empty");
+    check_constraint({Constraint::Kind::regex, question.regex});
+  }
   if (question.wanted == Wanted::label) {
     question.labels = parse_labels(read_text_setting(settings.labels, "--labels", settings));
     show_labels(question);

@@ -55,10 +55,9 @@ class ServerAnswerer final : public Answerer {
       Json body = parse_call_body(order->call);
       if (body.value("stream", Json()) == true) fail_request("stream", "'stream' must be false in a batch");
       body["model"] = server_.model;
-      if (max_tokens_ && order->call.endpoint != Endpoint::embeddings && !body.contains("max_tokens") &&
-          !body.contains("max_completion_tokens")) {
-        body["max_tokens"] = *max_tokens_;
-      }
+      const char* limit = order->call.endpoint == Endpoint::responses ? "max_output_tokens" : "max_tokens";
+      if (max_tokens_ && order->call.endpoint != Endpoint::embeddings && !body.contains("max_completion_tokens"))
+        body.emplace(limit, *max_tokens_);
       order->call.body = dump_json(body);
     }
     const std::scoped_lock lock(mutex_);

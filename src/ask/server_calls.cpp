@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/names.h"
 #include "engine/pooled.h"
+#include "grammar/grammar.h"
 #include "openai/logprobs.h"
 
 namespace millrace {
@@ -41,6 +42,16 @@ Answer read_common(const Json& response) {
   Answer answer{.usage = {count_at(response, "/usage/prompt_tokens"),
                           count_at(response, "/usage/prompt_tokens_details/cached_tokens"),
                           count_at(response, "/usage/completion_tokens")}};
+  if (response.value("object", Json()) == "response") {
+    answer.usage = {count_at(response, "/usage/input_tokens"),
+                    count_at(response, "/usage/input_tokens_details/cached_tokens"),
+                    count_at(response, "/usage/output_tokens")};
+    const Json& status = response.at("status");
+    if (status == "incomplete") answer.finish = FinishReason::length;
+    if (status != "incomplete" && status != "completed")
+      fail_request("", "the answer's status is {}", dump_json(status));
+    return answer;
+  }
   if (!response.contains("choices") && response.at("data").is_array()) return answer;
   for (const Json& choice : response.at("choices")) {
     const Json reason = choice.value("finish_reason", Json());
@@ -104,7 +115,7 @@ void read_reply(const Question& question, const Json& choice, Answer& answer) {
     return read_label(question, text, text.size() == content.size() ? choice : Json::object(), answer);
   if (question.wanted == Wanted::object) {
     require_whole("JSON", answer.finish, answer.usage.output_tokens);
-    parse_json(text, "the server's answer", ErrorKind::invalid_request);
+    SchemaCheck(parse_json(question.schema, "--schema")).require_valid(text);
     answer.value = JsonText{on_one_line(trim_spaces(text))};
     return;
   }
@@ -143,6 +154,7 @@ Answer read_response(std::string_view text, const std::function<void(const Json&
 void check_for_server(const Question& question) {
   const std::pair<bool, const char*> needs_engine[] = {{question.overflow == Overflow::truncate, "--truncate"},
                                                        {question.overflow == Overflow::split, "--chunk"},
+                                                       {!question.regex.empty(), "--regex"},
                                                        {question.ignore_eos, "--ignore-eos"},
                                                        {question.stop_on_repetition, "--stop-on-repetition"},
                                                        {question.greedy_labels, "--label-search"},

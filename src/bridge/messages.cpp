@@ -39,6 +39,7 @@ Question read_question_settings(const Json& given) {
     for (const Json& text : texts) flags.set(key, text.get<std::string>());
   }
   Question question = make_question(flags, settings);
+  if (!question.schema.empty() && question.prompt.has("schema")) question.prompt.fix("schema", question.schema_text());
   if (!question.generates())
     flags.refuse({"--max-tokens"}, "cannot go with --labels or --embed, which generate nothing");
   if (question.overflow != Overflow::fail) question.shortened = placeholders_named(question, settings.truncate);

@@ -4,6 +4,8 @@
 #include <iterator>
 #include <utility>
 
+#include "grammar/grammar.h"
+
 namespace millrace {
 namespace {
 
@@ -17,7 +19,7 @@ Event ending(FinishReason finish, std::optional<Error> error = {}) {
 }
 
 Event stop_string_ending(const Recipient& recipient) {
-  if (!recipient.has_grammar) return ending(FinishReason::stop);
+  if (!recipient.grammar || recipient.grammar->kind() == Constraint::Kind::calls) return ending(FinishReason::stop);
   return ending(FinishReason::error, Error("a stop string appeared inside the JSON and cut it off; leave `stop` out",
                                            ErrorKind::invalid_request, "stop"));
 }
@@ -132,6 +134,12 @@ void Delivery::add_token(Update& update) {
 void Delivery::finish(Recipient& recipient, int index, Event end) {
   Recipient::Choice& choice = recipient.choices[index];
   if (choice.detokenizer) choice.detokenizer->finish(choice.event.text);
+  try {
+    if (recipient.grammar && end.finish == FinishReason::stop)
+      recipient.grammar->require_valid(choice.sent_text + choice.event.text);
+  } catch (const Error& error) {
+    end = ending(FinishReason::error, error);
+  }
   output_tokens_.fetch_add(end.label_tokens, std::memory_order_relaxed);
   end.tokens = std::move(choice.event.tokens);
   end.text = std::move(choice.event.text);
@@ -148,6 +156,7 @@ void Delivery::finish(Recipient& recipient, int index, Event end) {
 void Delivery::send(Recipient& recipient, int index) {
   Recipient::Choice& choice = recipient.choices[index];
   Event event = std::exchange(choice.event, {});
+  if (recipient.grammar && recipient.grammar->needs_check() && !choice.finished) choice.sent_text += event.text;
   event.choice = index;
   event.cached_tokens = recipient.cached_tokens;
   if (!std::exchange(choice.had_event, true)) event.prompt_logprobs = recipient.prompt_logprobs;

@@ -22,7 +22,7 @@ struct Recipient {
   RequestId id = 0;
   EventSink sink;
   bool stream = false;
-  bool has_grammar = false;
+  std::shared_ptr<const Grammar> grammar;
   int min_tokens = 0;
   DetokenizerOptions text_options;
   std::function<void(EventSink)> run_alone;  // Starts the request again, under its id and on pages of its own.
@@ -33,7 +33,8 @@ struct Recipient {
 
   // The output thread's own.
   struct Choice {
-    Event event;  // What has gathered since the last one.
+    Event event;            // What has gathered since the last one.
+    std::string sent_text;  // Only where the grammar needs the whole of it checked.
     std::optional<Detokenizer> detokenizer;
     int tokens = 0;
     bool had_event = false;

@@ -31,7 +31,7 @@ std::shared_ptr<Recipient> make_recipient(RequestId id, const Request& request, 
   recipient->choices.resize(generate != nullptr ? generate->n : 1);
   if (generate != nullptr) {
     recipient->stream = generate->stream;
-    recipient->has_grammar = generate->grammar != nullptr;
+    recipient->grammar = generate->grammar;
     recipient->min_tokens = generate->min_tokens;
     recipient->text_options = {generate->stop, generate->continues_text, generate->skip_special_tokens};
   }

@@ -145,7 +145,7 @@ std::optional<PositionLogprobs> Generation::read_scores(int answer, int top, int
 // A row of logits yields one draw, so each further choice computes the prompt's last token again.
 void Generation::begin_choices() {
   for (Choice& choice : choices_) {
-    if (request_.grammar) choice.matcher.emplace(request_.grammar);
+    if (request_.grammar) choice.matcher.emplace(request_.grammar, request_.continues_text);
     if (choice.index == 0) continue;
     choice.history = choices_[0].history;
     choice.sequence = fork_sequence(choices_[0].sequence, prompt_length() - 1, choice.index);
@@ -168,6 +168,8 @@ void Generation::ask_token(Choice& choice, int row) {
                                           .mask = mask_for(choice)});
   const Token placeholder = pending_token(choice.token_answer);
   if (request_.logprobs) choice.score_answer = readout().score(row, {&placeholder, 1}, *request_.logprobs);
+  if (choice.matcher && !choice.has_cut_string && choice.matcher->is_near_length_limit())
+    choice.wish_answer = readout().score(row, {&placeholder, 1}, 1);
   if (choice.generated + 1 == max_tokens_) {
     remove_sequence(choice.sequence);
   } else {
@@ -199,6 +201,9 @@ void Generation::commit_token(Choice& choice) {
   if (token == kNoToken || (request_.logprobs && !logprobs)) {
     finish_all(FinishReason::error);
     return;
+  }
+  if (const int wish = std::exchange(choice.wish_answer, kNotAsked); wish != kNotAsked) {
+    choice.has_cut_string = choice.matcher->cuts_string(token, readout().scores(wish, 2)[1].token);
   }
   if (choice.sequence != kNoSequence) scheduler().resolve(choice.sequence, token);
   accept(choice, token, std::move(logprobs));
@@ -255,7 +260,7 @@ bool Generation::accept_forced(Choice& choice) {
 void Generation::finish(Choice& choice, FinishReason reason) {
   if (std::exchange(choice.finished, true)) return;
   remove_sequence(choice.sequence);
-  post_end(choice.index, reason);
+  post_end(choice.index, reason).has_cut_string = choice.has_cut_string;
 }
 
 void Generation::finish_all(FinishReason reason) {

@@ -43,6 +43,8 @@ class Generation final : public Task {
     bool finished = false;
     int token_answer = kNotAsked;
     int score_answer = kNotAsked;
+    int wish_answer = kNotAsked;  // For the token that the model would pick without a mask.
+    bool has_cut_string = false;
 
     std::vector<TokenCount> history;  // Sorted by token; only with penalties.
     std::vector<Token> written;       // Only with stop_on_repetition.

@@ -113,7 +113,8 @@ struct Event {
   std::vector<float> embedding;  // Embed: the vector, each class's probability, or one score.
 
   FinishReason finish = FinishReason::none;
-  std::optional<Error> error;  // With FinishReason::error. ErrorKind::failure: the engine itself has stopped.
+  bool has_cut_string = false;  // A schema's maxLength ended a string that the model would have gone on with.
+  std::optional<Error> error;   // With FinishReason::error. ErrorKind::failure: the engine itself has stopped.
 };
 
 // Called on the engine's output thread, one call at a time. It must not block for long or throw; it may submit

@@ -27,9 +27,11 @@ void check_range(std::string_view field, T value, T low, T high) {
 void check_length(const Request& request, int64_t more, std::string_view purpose, const EngineInfo& info) {
   if (std::ssize(request.prompt) + more <= info.max_model_len) return;
   const std::string rest = more > 0 ? fmt::format(" and needs {} more for {}", more, purpose) : "";
-  throw Error(fmt::format("the prompt has {} tokens{}, but the maximum context length is {} tokens",
-                          request.prompt.size(), rest, info.max_model_len),
-              ErrorKind::invalid_request, "prompt", "context_length_exceeded");
+  // LangChain and LiteLLM know an overflow by these words.
+  throw Error(
+      fmt::format("the prompt is too long: it has {} tokens{}, but this model's maximum context length is {} tokens",
+                  request.prompt.size(), rest, info.max_model_len),
+      ErrorKind::invalid_request, "prompt", "context_length_exceeded");
 }
 
 void check_sampling(const SamplingParams& sampling, int vocab_size) {

@@ -1,1 +1,1 @@
-millrace_library(grammar HOT DEPS millrace_text)
+millrace_library(grammar HOT DEPS millrace_text deps::pcre2-8)

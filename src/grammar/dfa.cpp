@@ -3,28 +3,16 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "text/unicode.h"
 
 namespace millrace::grammar {
 
 void Effort::spend(size_t steps) {
-  constexpr size_t kMostEffort = 20'000'000;
   spent_ += steps;
-  if (spent_ > kMostEffort) fail("the schema is too complex to enforce");
+  if (spent_ > most_) fail("the schema is too complex to enforce");
 }
 
 size_t Dfa::interval_of(char32_t code) const {
   return std::ranges::upper_bound(interval_starts, code) - interval_starts.begin() - 1;
-}
-
-bool Dfa::matches(std::string_view text) const {
-  uint32_t state = 0;
-  for (size_t position = 0; position < text.size();) {
-    const unicode::Decoded character = unicode::decode(text, position);
-    state = follow(state, character.code);
-    position += character.size;
-  }
-  return accepts[state];
 }
 
 void Dfa::measure(uint32_t least, Effort& effort) {

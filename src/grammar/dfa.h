@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
-#include <string_view>
 #include <vector>
 
 namespace millrace::grammar {
@@ -15,9 +14,13 @@ inline constexpr char32_t kCodeLimit = 0x110000;
 // Bounds the time and memory that compiling one schema may take.
 class Effort {
  public:
+  explicit Effort(size_t most = 20'000'000) : most_(most) {}
+
   void spend(size_t steps);
+  size_t spent() const { return spent_; }
 
  private:
+  size_t most_;
   size_t spent_ = 0;
 };
 
@@ -39,7 +42,6 @@ struct Dfa {
     return targets[state * columns + interval_columns[interval]];
   }
   uint32_t follow(uint32_t state, char32_t code) const { return follow_interval(state, interval_of(code)); }
-  bool matches(std::string_view text) const;
 
   // Fills `distances`, for `can_finish` with up to this `least`.
   void measure(uint32_t least, Effort& effort);

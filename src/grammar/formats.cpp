@@ -35,7 +35,8 @@ std::string uuid_pattern(std::string_view version) {
 }
 
 std::map<std::string_view, std::string> make_formats() {
-  const std::string time = R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
+  // RFC 3339 wants an offset. But a text may give none, and Pydantic names its naive times so too.
+  const std::string time = R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)?)";
   const std::string label = "[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?";
   const std::string host = "[a-zA-Z0-9]+(-+[a-zA-Z0-9]+)*";
   const std::string word = "[a-zA-Z0-9!#$%&'*+/=?^_`{|}~-]+";
@@ -44,6 +45,9 @@ std::map<std::string_view, std::string> make_formats() {
   const std::string tail = fmt::format(R"((\?({0}|[/?])*)?(#({0}|[/?])*)?)", plain);
   const std::string uri =
       fmt::format(R"([a-zA-Z][a-zA-Z0-9+.-]*:(//{1}(\.{1})*(:\d{{1,5}})?|{0}+)(/{0}*)*{2})", plain, host, tail);
+  const std::string ipv4 = fmt::format(R"({0}(\.{0}){{3}})", octet);
+  const std::string ipv4_range = ipv4 + R"((/(3[0-2]|[12]?\d))?)";
+  const std::string ipv6_range = "(" + ipv6_pattern() + R"()(/(12[0-8]|1[01]\d|[1-9]?\d))?)";
   return {
       {"date", date_pattern()},
       {"time", time},
@@ -52,8 +56,17 @@ std::map<std::string_view, std::string> make_formats() {
        fmt::format(R"(P({0}W|(?=\d|T)({0}Y)?({0}M)?({0}D)?(T(?=\d)({0}H)?({0}M)?({0}S)?)?))", R"(\d{1,9})")},
       {"email", fmt::format(R"({0}(\.{0})*@({1}\.)+[a-zA-Z]{{2,}})", word, host)},
       {"hostname", fmt::format(R"({0}(\.{0})*)", label)},
-      {"ipv4", fmt::format(R"({0}(\.{0}){{3}})", octet)},
+      {"ipv4", ipv4},
       {"ipv6", ipv6_pattern()},
+      {"ipvanyaddress", ipv4 + "|" + ipv6_pattern()},
+      {"ipv4interface", ipv4_range},
+      {"ipv4network", ipv4_range},
+      {"ipv6interface", ipv6_range},
+      {"ipv6network", ipv6_range},
+      {"ipvanyinterface", ipv4_range + "|" + ipv6_range},
+      {"ipvanynetwork", ipv4_range + "|" + ipv6_range},
+      {"base64", "([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"},
+      {"base64url", "([A-Za-z0-9_-]{4})*([A-Za-z0-9_-]{2}(==)?|[A-Za-z0-9_-]{3}=?)?"},
       {"uri", uri},
       {"uri-reference", fmt::format("{}|(?!//|[^/?#]*:)({}|/)*{}", uri, plain, tail)},
       {"uuid", uuid_pattern("")},
@@ -61,6 +74,9 @@ std::map<std::string_view, std::string> make_formats() {
       {"uuid3", uuid_pattern("3")},
       {"uuid4", uuid_pattern("4")},
       {"uuid5", uuid_pattern("5")},
+      {"uuid6", uuid_pattern("6")},
+      {"uuid7", uuid_pattern("7")},
+      {"uuid8", uuid_pattern("8")},
   };
 }
 

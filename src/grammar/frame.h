@@ -19,6 +19,13 @@ enum class Phase : uint32_t {
   gap,      // After its colon.
   value,    // A member's value comes next.
   after,    // After a value.
+  // Before the reply proper:
+  reasoning,  // Free text, which ends in `place` bytes of its closing mark.
+  reasoned,   // After that, and after `place` bytes of white space.
+  // Around calls:
+  text,    // Free text, which ends in `place` bytes of the marker.
+  marker,  // In a marker that must be finished.
+  marked,  // After it, and after `place` bytes of white space.
   // Strings, numbers and literals:
   inside,
   character,  // In a character of several bytes.

@@ -26,11 +26,13 @@ void for_each_stack(const Position& position, Visit visit) {
   }
 }
 
-// Whether the top frame is a whole number or literal, which only the byte after it closes.
+// Whether the top frame is a whole number, literal or bare text, which only the byte after it closes.
 bool may_close(const Rules& rules, const Frame& frame) {
   if (frame.phase != Phase::inside) return false;
   const Shape& shape = rules.shapes[frame.shape];
   if (const auto* number = std::get_if<NumberShape>(&shape)) return number->digits.accepts[frame.place];
+  if (const auto* string = std::get_if<StringShape>(&shape))
+    return string->is_bare && string->pattern->accepts[frame.place];
   const auto* literal = std::get_if<LiteralShape>(&shape);
   return literal != nullptr && literal->spellings[frame.place].size() == frame.detail;
 }
@@ -70,8 +72,14 @@ class Stepper {
     below_ = stack.first(stack.size() - 1);
     Frame top = stack.back();
     if (top.phase == Phase::space) return expect(' ', top, Phase::element);
+    if (top.phase == Phase::reasoning) return step_in_reasoning(top);
+    if (top.phase == Phase::reasoned) {
+      if ((byte_ == ' ' || byte_ == '\n') && ++top.place <= 2) return emit(&top);
+      top = {.phase = rules_.calls ? Phase::opened : Phase::element};
+    }
     if (top.level == 0) {
       if (top.phase == Phase::element) begin_value(0, top, Phase::after);
+      if (rules_.calls && top.phase != Phase::after) step_around_calls(*rules_.calls, top);
       return;
     }
     const Shape& shape = rules_.shapes[top.shape];
@@ -117,8 +125,42 @@ class Stepper {
     if (const auto* array = std::get_if<ArrayShape>(&shape)) return opens_with('[', array->size);
     if (const auto* object = std::get_if<ObjectShape>(&shape)) return opens_with('{', object->free_count);
     frame.phase = Phase::inside;
-    if (const auto* string = std::get_if<StringShape>(&shape)) return opens_with('"', string->length);
+    if (const auto* string = std::get_if<StringShape>(&shape)) {
+      const Outcome quoted = opens_with('"', string->length);
+      if (!string->is_bare) return quoted;
+    }
     return advance_scalar(shape, frame, byte_);
+  }
+
+  void step_in_reasoning(Frame top) {
+    const std::string& mark = rules_.reasoning_end;
+    const std::string seen = mark.substr(0, top.place++) + static_cast<char>(byte_);
+    while (!seen.ends_with(std::string_view(mark).substr(0, top.place))) --top.place;
+    if (top.place == mark.size()) top = {.phase = Phase::reasoned};
+    emit(&top);
+  }
+
+  void step_around_calls(const CallMarks& calls, Frame top) {
+    const auto enter = [&](Phase phase, uint32_t place) {
+      const Frame root{.phase = phase, .place = place};
+      emit(&root);
+    };
+    const bool is_space = byte_ == ' ' || byte_ == '\n';
+    const bool has_answer = calls.rule != 0;
+    if (top.phase == Phase::marked) {
+      if (is_space && top.place == 0) return enter(Phase::marked, 1);
+      return begin_value(calls.rule, {}, Phase::text);
+    }
+    if (top.phase == Phase::opened) {
+      if (is_space && (!has_answer || top.place == 0)) return enter(Phase::opened, 1);
+      if (has_answer) begin_value(0, {}, Phase::after);
+      if (!has_answer && calls.may_start_unmarked && byte_ == '{') return begin_value(calls.rule, {}, Phase::text);
+      top = {.phase = has_answer ? Phase::marker : Phase::text};
+    }
+    const auto goes_on = [&](uint32_t place) { return byte_ == static_cast<uint8_t>(calls.marker[place]); };
+    if (goes_on(top.place))
+      return top.place + 1 == calls.marker.size() ? enter(Phase::marked, 0) : enter(top.phase, top.place + 1);
+    if (top.phase == Phase::text) enter(Phase::text, goes_on(0) ? 1 : 0);
   }
 
   void step_array(const ArrayShape& array, Frame top) {
@@ -138,10 +180,20 @@ class Stepper {
     }
   }
 
+  // A frame's place counts the declared members in their order, then the kinds of free ones, then the declared ones
+  // again for when they come late.
+  static uint32_t late_place(const ObjectShape& object) {
+    return static_cast<uint32_t>(object.members.size() + object.free_members.size());
+  }
+  static const Member& member_at(const ObjectShape& object, uint32_t place) {
+    return object.members[place < object.members.size() ? place : place - late_place(object)];
+  }
+
   void step_object(const ObjectShape& object, Frame top) {
+    const auto declared = static_cast<uint32_t>(object.members.size());
     switch (top.phase) {
       case Phase::name: {
-        const std::string& opening = object.members[top.place].opening;
+        const std::string& opening = member_at(object, top.place).opening;
         const char wanted = opening[top.detail++];
         if (top.detail == opening.size()) top.detail = 0;
         top.phase = top.detail == 0 ? Phase::value : Phase::name;
@@ -153,7 +205,10 @@ class Stepper {
       case Phase::gap:
         return expect(' ', top, Phase::value);
       case Phase::value: {
-        const RuleId value = top.place < object.members.size() ? object.members[top.place++].value : object.free_value;
+        const bool is_free = top.place >= declared && top.place < late_place(object);
+        const RuleId value =
+            is_free ? object.free_members[top.place - declared].value : member_at(object, top.place).value;
+        top.place = std::min(top.place + 1, declared);
         return begin_value(value, top, Phase::after);
       }
       default:
@@ -161,26 +216,40 @@ class Stepper {
     }
   }
 
-  // The next member is one of the declared ones up to the first required; if none is required, also a free one.
+  // The next member is one of the declared ones up to the first required. If none is required, it may be a free one.
+  // A free name could start as a declared one does, so the optional ones that were passed over may then come too.
   void step_between_members(const ObjectShape& object, Frame top) {
     const bool wants_name = top.phase != Phase::after;
+    const uint32_t passed = top.place;
     bool has_next = false;
-    bool is_satisfied = true;
-    for (; is_satisfied && top.place < object.members.size(); ++top.place) {
-      const Member& member = object.members[top.place];
-      is_satisfied = !member.required;
-      if (!fits(member.value, top)) continue;
+    const auto offer_declared = [&](uint32_t place) {
       Frame named = top;
+      named.place = place;
       named.detail = 1;
+      if (!fits(member_at(object, place).value, top)) return;
+      has_next = true;
       if (wants_name) expect('"', named, Phase::name);
-      if (!wants_name && !std::exchange(has_next, true)) expect(',', top, Phase::space);
+    };
+    bool is_satisfied = true;
+    for (uint32_t place = passed; is_satisfied && place < object.members.size(); ++place) {
+      is_satisfied = !object.members[place].required;
+      offer_declared(place);
     }
-    if (!is_satisfied) return;
-    if (byte_ == '}' && top.phase != Phase::element && top.left.least == 0) emit(nullptr);
-    if (top.left.most == 0 || !fits(object.free_name, top) || !fits(object.free_value, top)) return;
-    if (!wants_name && !has_next) expect(',', top, Phase::space);
-    top.left = one_fewer(top.left);
-    if (wants_name) begin_value(object.free_name, top, Phase::colon);
+    if (is_satisfied && byte_ == '}' && top.phase != Phase::element && top.left.least == 0) emit(nullptr);
+    bool has_free = false;
+    for (uint32_t kind = 0; is_satisfied && top.left.most > 0 && kind < object.free_members.size(); ++kind) {
+      const FreeMember& member = object.free_members[kind];
+      if (!fits(member.name, top) || !fits(member.value, top)) continue;
+      has_next = has_free = true;
+      Frame named = top;
+      named.place = static_cast<uint32_t>(object.members.size()) + kind;
+      named.left = one_fewer(top.left);
+      if (wants_name) begin_value(member.name, named, Phase::colon);
+    }
+    for (uint32_t place = 0; has_free && place < passed; ++place) {
+      if (!object.members[place].required) offer_declared(late_place(object) + place);
+    }
+    if (has_next && !wants_name) expect(',', top, Phase::space);
   }
 
   const Rules& rules_;
@@ -202,8 +271,9 @@ void sort_stacks(Position& position) {
 
 }  // namespace
 
-Position start_position(bool begins_with_space) {
-  return {{.phase = begins_with_space ? Phase::space : Phase::element}};
+Position start_position(const Rules& rules, bool begins_with_space) {
+  if (!rules.reasoning_end.empty()) return {{.phase = Phase::reasoning}};
+  return {{.phase = rules.calls ? Phase::opened : begins_with_space ? Phase::space : Phase::element}};
 }
 Position end_position() { return {{.phase = Phase::after}}; }
 
@@ -215,10 +285,32 @@ void advance(const Rules& rules, const Position& position, uint8_t byte, Positio
 }
 
 bool can_end(const Rules& rules, const Position& position) {
+  const auto* bare = std::get_if<StringShape>(&rules.shapes.front());
+  const bool may_be_empty =
+      rules.calls ? rules.calls->rule == 0 : bare != nullptr && bare->is_bare && bare->pattern->accepts[0];
   return std::ranges::any_of(position, [&](const Frame& frame) {
     const bool is_top = &frame == &position.back() || (&frame + 1)->level == 0;
-    return is_top && (frame.level == 0 ? frame.phase == Phase::after : frame.level == 1 && may_close(rules, frame));
+    if (!is_top || frame.level > 0) return is_top && frame.level == 1 && may_close(rules, frame);
+    return frame.phase == Phase::after || frame.phase == Phase::text ||
+           (may_be_empty && frame.phase != Phase::marked && frame.phase != Phase::reasoning);
   });
+}
+
+bool is_outside_document(const Position& position) { return position.empty() || position.back().level == 0; }
+
+bool takes_control_token(const Rules& rules, const Position& position, std::string_view spelling) {
+  const Phase phase = position.back().phase;
+  if (phase == Phase::reasoning || phase == Phase::text) return true;
+  return rules.calls && position.size() == 1 &&
+         ((phase == Phase::opened || phase == Phase::reasoned) &&
+          (rules.calls->rule == 0 || spelling == rules.calls->marker));
+}
+
+bool is_near_string_limit(const Rules& rules, const Position& position, uint32_t characters) {
+  const Frame& top = position.back();
+  if (top.phase != Phase::inside || top.left.most >= characters) return false;
+  const auto* string = std::get_if<StringShape>(&rules.shapes[top.shape]);
+  return string != nullptr && (!string->pattern || string->pattern->accepts[top.place]);
 }
 
 void forget_far_bounds(const Rules& rules, Reach reach, Position& position) {

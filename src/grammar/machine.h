@@ -4,12 +4,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 #include "grammar/frame.h"
 
 namespace millrace::grammar {
 
-Position start_position(bool begins_with_space);
+Position start_position(const Rules& rules, bool begins_with_space);
 Position end_position();
 
 // Makes `next` the position after `byte`: empty if that cannot come next.
@@ -17,6 +18,14 @@ void advance(const Rules& rules, const Position& position, uint8_t byte, Positio
 
 // Whether the text so far is a whole document.
 bool can_end(const Rules& rules, const Position& position);
+
+bool is_outside_document(const Position& position);
+
+// Control tokens belong to no document. They may stand in reasoning and in the text around calls, and be the marker.
+bool takes_control_token(const Rules& rules, const Position& position, std::string_view spelling);
+
+// Whether it is inside a string that could end, and that has room for fewer than `characters` more.
+bool is_near_string_limit(const Rules& rules, const Position& position, uint32_t characters);
 
 // How far one token can move a counter.
 struct Reach {

@@ -81,6 +81,17 @@ void MaskCache::walk(std::span<const TokenTrie::Node> nodes, size_t depth, State
 std::vector<uint32_t> MaskCache::make_mask(StateId state) {
   std::vector<uint32_t> mask(ceil_div(text_.tokenizer().size(), 32) + kSpareMaskWords);
   walk(trie_.below(""), 0, state, [&](uint32_t token) { mask[token / 32] |= 1U << token % 32; });
+  const Tokenizer& tokenizer = text_.tokenizer();
+  for (Token token = 0;
+       (rules_.calls || !rules_.reasoning_end.empty()) && positions_[state]->size() == 1 && token < tokenizer.size();
+       ++token) {
+    if (!tokenizer.is_special(token) || !takes_control_token(rules_, *positions_[state], tokenizer.bytes(token)))
+      continue;
+    StateId after = tokenizer.bytes(token).empty() ? kDead : state;
+    for (const char byte : tokenizer.bytes(token))
+      after = after == kDead ? kDead : follow(after, static_cast<uint8_t>(byte));
+    if (after != kDead) mask[token / 32] |= 1U << token % 32;
+  }
   const bool may_stop = can_end(rules_, *positions_[state]);
   for (const uint32_t token : text_.stop_tokens()) {
     if (token / 32 >= mask.size()) continue;

@@ -10,6 +10,8 @@ namespace millrace::grammar {
 struct NumberBound {
   long double value = 0;  // Holds every double and every 64-bit integer.
   bool exclusive = false;
+
+  bool operator==(const NumberBound&) const = default;
 };
 
 struct NumberRange {
@@ -18,11 +20,13 @@ struct NumberRange {
   std::optional<double> multiple_of;
   bool integers_only = false;
 
-  bool contains(long double value) const;
+  bool operator==(const NumberRange&) const = default;
 };
 
-// Numbers have at most 19 digits before the point, unless the range needs more, and 20 after it. Only those
-// without bounds may have an exponent. Throws for a `multiple_of` that cannot be enforced.
+bool can_enforce_step(double multiple_of);
+
+// Numbers have at most 19 digits before the point, unless the range needs more, and 20 after it. Those that need not be
+// whole, nor a multiple, may have an exponent.
 Dfa compile_number_range(const NumberRange& range, Effort& effort);
 
 }  // namespace millrace::grammar

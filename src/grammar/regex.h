@@ -13,8 +13,10 @@ namespace millrace::grammar {
 // Half-open ranges of characters: ascending and apart.
 using CodeSet = std::vector<std::pair<char32_t, char32_t>>;
 
+bool holds(const CodeSet& set, char32_t code);
+
 struct Regex {
-  enum Kind { sequence, choice, character, repeat, text_start, text_end, ahead, not_ahead };
+  enum Kind { sequence, choice, character, repeat, text_start, text_end, ahead, not_ahead, behind };
   Kind kind = sequence;
   std::vector<Regex> parts;
   CodeSet set;
@@ -25,6 +27,11 @@ struct Regex {
 // Validators disagree on whether \d, \w and \s reach beyond ASCII. The result matches only what all of them accept.
 // Throws for an expression that is malformed or not regular.
 Regex parse_regex(std::string_view source);
+
+void require_pattern_size(std::string_view source);
+
+// Matches every text in which `source` finds no match.
+Regex any_text_without(std::string_view source);
 
 // Matches every text but these.
 Regex any_text_except(const std::vector<std::string_view>& texts);

@@ -28,7 +28,7 @@ class RegexCompiler {
 
     Dfa dfa;
     const std::vector<char32_t> samples = divide_alphabet(dfa);
-    Ids states = {expand(start, true, 0)};
+    Ids states = {expand(start, kTextStart, 0)};
     std::map<Id, uint32_t> numbers = {{states[0], 0}};
     for (size_t state = 0; state < states.size(); ++state) {
       dfa.accepts.push_back(accepts_empty(states[state]));
@@ -46,8 +46,9 @@ class RegexCompiler {
  private:
   using Id = uint32_t;
   using Ids = std::vector<Id>;
-  enum class Kind { any, all, none_of, character, at_start, at_end };
+  enum class Kind { any, all, none_of, character, at_start, at_end, behind };
   static constexpr char32_t kSurrogates = 0xD800;
+  static constexpr char32_t kTextStart = kCodeLimit;  // In place of the character before.
 
   // A node of the graph, whose parts are nodes; or a formula, whose parts are formulas unless it is a character.
   struct Item {
@@ -83,6 +84,9 @@ class RegexCompiler {
         return build_repeat(regex, next);
       case Regex::text_start:
         return add_node({Kind::at_start, {next}});
+      case Regex::behind:
+        looks_behind_ = true;
+        return add_node({Kind::behind, {next}, &*sets_.insert(regex.set).first});
       case Regex::text_end:
         return add_node({Kind::all, {add_node({Kind::at_end}), next}});
       default:
@@ -104,11 +108,6 @@ class RegexCompiler {
     }
     for (uint32_t i = 0; i < regex.least; ++i) node = build(regex.parts[0], node);
     return node;
-  }
-
-  static bool holds(const CodeSet& set, char32_t code) {
-    const auto range = std::ranges::upper_bound(set, code, {}, &CodeSet::value_type::second);
-    return range != set.end() && range->first <= code;
   }
 
   // Fills in the DFA's intervals, and returns one character for each column.
@@ -169,10 +168,10 @@ class RegexCompiler {
       fail("the expression repeats an anchor or a look-ahead in a way that is not supported");
   }
 
-  // The formula for a node.
-  Id expand(Id first, bool at_start, int depth) {
+  // The formula for a node that follows the character `before`.
+  Id expand(Id first, char32_t before, int depth) {
     check_depth(depth);
-    if (const auto known = expanded_.find({first, at_start}); known != expanded_.end()) return known->second;
+    if (const auto known = expanded_.find({first, before}); known != expanded_.end()) return known->second;
     Ids choices;
     std::set<Id> seen;
     for (Ids open = {first}; !open.empty();) {
@@ -181,17 +180,18 @@ class RegexCompiler {
       if (!seen.insert(id).second) continue;
       effort_.spend(kEffortOfLookup);
       const Item& node = nodes_[id];
-      if (node.kind == Kind::any || (node.kind == Kind::at_start && at_start)) {
+      if (node.kind == Kind::any || (node.kind == Kind::at_start && before == kTextStart) ||
+          (node.kind == Kind::behind && holds(*node.set, before))) {
         open.insert(open.end(), node.parts.begin(), node.parts.end());
       } else if (node.kind == Kind::character || node.kind == Kind::at_end) {
         choices.push_back(intern(node));
-      } else if (node.kind != Kind::at_start) {
+      } else if (node.kind != Kind::at_start && node.kind != Kind::behind) {
         Ids parts = node.parts;
-        for (Id& part : parts) part = expand(part, at_start, depth + 1);
+        for (Id& part : parts) part = expand(part, before, depth + 1);
         choices.push_back(combine(node.kind, parts));
       }
     }
-    return expanded_[{first, at_start}] = combine(Kind::any, choices);
+    return expanded_[{first, before}] = combine(Kind::any, choices);
   }
 
   // What may follow once `code` has been read.
@@ -201,7 +201,7 @@ class RegexCompiler {
     const Item& formula = *formulas_[id];
     if (formula.kind == Kind::at_end) return nothing_;
     if (formula.kind == Kind::character)
-      return holds(*formula.set, code) ? expand(formula.parts[0], false, 0) : nothing_;
+      return holds(*formula.set, code) ? expand(formula.parts[0], looks_behind_ ? code : 0, 0) : nothing_;
     Ids parts = formula.parts;
     for (Id& part : parts) part = derive(part, code, depth + 1);
     return combine(formula.kind, parts);
@@ -220,7 +220,8 @@ class RegexCompiler {
   std::vector<Item> nodes_;
   std::map<Item, Id> formula_ids_;
   std::vector<const Item*> formulas_;
-  std::map<std::pair<Id, bool>, Id> expanded_;
+  std::map<std::pair<Id, char32_t>, Id> expanded_;
+  bool looks_behind_ = false;
   Id everything_node_ = add_node({Kind::all});
   Id nothing_ = intern({Kind::any});
   Id everything_ = intern({Kind::all});

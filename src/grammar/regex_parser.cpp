@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/names.h"
 #include "grammar/regex.h"
 #include "text/split_pattern.h"
 #include "text/unicode.h"
@@ -66,13 +67,50 @@ CodeSet shorthand(char letter, bool widest) {
                 : CodeSet{{'0', '9' + 1}, {'A', 'Z' + 1}, {'_', '_' + 1}, {'a', 'z' + 1}};
 }
 
+// With the other case of each letter, in the Latin, Greek and Cyrillic alphabets.
+CodeSet in_either_case(CodeSet set) {
+  static const auto kPairs = [] {
+    std::vector<std::pair<char32_t, char32_t>> pairs;
+    for (char32_t code = 'A'; code < 0x530; ++code) {
+      std::string letter;
+      unicode::append(letter, code);
+      const std::u32string folded = fold_case(letter);
+      if (folded.size() == 1 && folded[0] != code && (code < 0x80) == (folded[0] < 0x80))
+        pairs.emplace_back(code, folded[0]);
+    }
+    return pairs;
+  }();
+  CodeSet more;
+  for (const auto& [upper, lower] : kPairs) {
+    if (holds(set, upper)) more.emplace_back(lower, lower + 1);
+    if (holds(set, lower)) more.emplace_back(upper, upper + 1);
+  }
+  return united(std::move(set), more);
+}
+
+Regex character_before(const CodeSet& set, bool is_wanted) {
+  if (is_wanted) return {.kind = Regex::behind, .set = set};
+  return {Regex::choice, {{Regex::text_start}, character_before(complement(set), true)}};
+}
+
+// \b, or \B.
+Regex word_edge(bool is_wanted, bool negated) {
+  const auto sides = [&](bool word_before, bool word_after) {
+    const Regex after{.kind = Regex::character, .set = shorthand('w', word_after == negated)};
+    return Regex{Regex::sequence,
+                 {character_before(shorthand('w', word_before == negated), word_before),
+                  {word_after ? Regex::ahead : Regex::not_ahead, {after}}}};
+  };
+  return {Regex::choice, {sides(true, !is_wanted), sides(false, is_wanted)}};
+}
+
 // `negated` is true where matching more makes the whole expression match less.
 class RegexParser {
  public:
   explicit RegexParser(std::string_view source) : rest_(source) {}
 
-  Regex parse() {
-    Regex regex = parse_choice(0, false);
+  Regex parse(bool negated) {
+    Regex regex = parse_choice(0, negated);
     if (!rest_.empty()) fail("the expression has a ) too many");
     return regex;
   }
@@ -139,6 +177,8 @@ class RegexParser {
 
   Regex parse_atom(int depth, bool negated) {
     if (accept("(")) return parse_group(depth, negated);
+    if (accept("\\b")) return word_edge(true, negated);
+    if (accept("\\B")) return word_edge(false, negated);
     if (accept("^") || accept("\\A")) return {Regex::text_start};
     if (negated && accept("$")) {  // Python's also matches before a last line break.
       const Regex line_break{
@@ -149,22 +189,40 @@ class RegexParser {
     Regex counts;
     if (accept("*") || accept("+") || accept("?") || parse_counts(counts)) fail("a repeat has nothing to repeat");
     if (accept("[")) return {.kind = Regex::character, .set = parse_class(negated)};
-    if (!accept(".")) return {.kind = Regex::character, .set = parse_member(negated)};
+    if (!accept(".")) return {.kind = Regex::character, .set = cased(parse_member(negated))};
+    if (flags_.dot_is_any) return {.kind = Regex::character, .set = complement({})};
     const CodeSet line_ends = negated ? just('\n') : CodeSet{{'\n', '\n' + 1}, {'\r', '\r' + 1}, {0x2028, 0x202A}};
     return {.kind = Regex::character, .set = complement(line_ends)};
   }
 
+  CodeSet cased(CodeSet set) const { return flags_.ignores_case ? in_either_case(std::move(set)) : set; }
+
   Regex parse_group(int depth, bool negated) {
+    if (accept("?<=")) return parse_behind(true, depth, negated);
+    if (accept("?<!")) return parse_behind(false, depth, !negated);
     Regex group{accept("?=") ? Regex::ahead : accept("?!") ? Regex::not_ahead : Regex::sequence};
-    if (accept("?<=") || accept("?<!")) fail("look-behind is not supported");
-    if (accept("?<") || accept("?P<")) {
+    const Flags outer = flags_;
+    if (group.kind == Regex::sequence && (accept("?<") || accept("?P<"))) {
       while (take() != '>') continue;
-    } else if (!accept("?:") && accept("?")) {
-      fail("flags and special groups, as in (?i), are not supported");
+    } else if (group.kind == Regex::sequence && accept("?")) {
+      while (!accept(":")) {
+        if (accept(")")) return group;  // These flags hold for the rest of the group around.
+        const char32_t flag = take();
+        if (flag != 'i' && flag != 's') fail("of the flags and special groups, only (?i) and (?s) are supported");
+        (flag == 'i' ? flags_.ignores_case : flags_.dot_is_any) = true;
+      }
     }
     group.parts.push_back(parse_choice(depth + 1, negated != (group.kind == Regex::not_ahead)));
     take();
+    flags_ = outer;
     return group;
+  }
+
+  Regex parse_behind(bool is_wanted, int depth, bool negated) {
+    const Regex atom = rest_.starts_with('(') ? Regex{} : parse_atom(depth + 1, negated);
+    if (atom.kind != Regex::character || !accept(")"))
+      fail("a look-behind of more than one character is not supported");
+    return character_before(atom.set, is_wanted);
   }
 
   CodeSet parse_class(bool negated) {
@@ -182,7 +240,7 @@ class RegexParser {
       }
       set = united(std::move(set), member);
     }
-    return inverted ? complement(set) : set;
+    return inverted ? complement(cased(set)) : cased(set);
   }
 
   // A character, or an escape that stands for one or several.
@@ -229,14 +287,36 @@ class RegexParser {
     return code;
   }
 
+  struct Flags {
+    bool ignores_case = false;
+    bool dot_is_any = false;
+  };
+
   std::string_view rest_;
+  Flags flags_;
 };
 
 }  // namespace
 
-Regex parse_regex(std::string_view source) {
+bool holds(const CodeSet& set, char32_t code) {
+  const auto range = std::ranges::upper_bound(set, code, {}, &CodeSet::value_type::second);
+  return range != set.end() && range->first <= code;
+}
+
+void require_pattern_size(std::string_view source) {
   if (source.size() > kMaxPatternBytes) fail("the expression is longer than the limit of {} bytes", kMaxPatternBytes);
-  return RegexParser(source).parse();
+}
+
+Regex parse_regex(std::string_view source) {
+  require_pattern_size(source);
+  return RegexParser(source).parse(/*negated=*/false);
+}
+
+Regex any_text_without(std::string_view source) {
+  const Regex any_text{
+      .kind = Regex::repeat, .parts = {{.kind = Regex::character, .set = complement({})}}, .most = kUnbounded};
+  const Regex search{Regex::sequence, {any_text, RegexParser(source).parse(/*negated=*/true)}};
+  return {Regex::sequence, {{Regex::text_start}, {Regex::not_ahead, {search}}}};
 }
 
 Regex any_text_except(const std::vector<std::string_view>& texts) {

@@ -17,7 +17,9 @@ uint32_t content_nesting(const ArrayShape& array, const std::vector<uint32_t>& n
 
 uint32_t content_nesting(const ObjectShape& object, const std::vector<uint32_t>& nesting) {
   if (object.free_count.least > object.free_count.most) return kUnbounded;
-  uint32_t most = object.free_count.least > 0 ? std::max(nesting[object.free_name], nesting[object.free_value]) : 0;
+  uint32_t most = object.free_count.least > 0 ? kUnbounded : 0;
+  for (const FreeMember& kind : object.free_members)
+    most = std::min(most, std::max(nesting[kind.name], nesting[kind.value]));
   for (const Member& member : object.members) {
     if (member.required) most = std::max(most, nesting[member.value]);
   }

@@ -7,7 +7,6 @@
 #include <variant>
 #include <vector>
 
-#include "base/json_fwd.h"
 #include "grammar/dfa.h"
 
 namespace millrace::grammar {
@@ -34,6 +33,7 @@ struct StringShape {
   std::optional<Dfa> pattern;  // Over the characters that the JSON text stands for.
   Counts length;
   bool plain_only = false;  // No escape where the character itself may stand.
+  bool is_bare = false;     // Plain text, with neither quotes nor escapes.
 };
 
 struct ArrayShape {
@@ -49,19 +49,34 @@ struct Member {
   bool required = false;
 };
 
-// The declared members in their order, then any with free names.
+struct FreeMember {
+  RuleId name = 0;
+  RuleId value = 0;
+};
+
+// The declared members in their order, then any with free names. Among those may come optional ones that were left out.
 struct ObjectShape {
   std::vector<Member> members;
-  RuleId free_name = 0;
-  RuleId free_value = 0;
+  std::vector<FreeMember> free_members;  // Their kinds.
   Counts free_count = {0, 0};
 };
 
 using Shape = std::variant<LiteralShape, NumberShape, StringShape, ArrayShape, ObjectShape>;
 
+// A reply is free text with calls in it, or, if `rule` is not 0, it may be one document of rule 0.
+struct CallMarks {
+  std::string marker;  // Its first byte occurs in it once.
+  RuleId rule = 0;
+  bool may_start_unmarked = false;
+};
+
 struct Rules {
   std::vector<std::vector<ShapeId>> rules;  // The document is rule 0.
   std::vector<Shape> shapes;
+  std::optional<CallMarks> calls;
+  std::string reasoning_end;  // If not empty, free text up to this comes first.
+  bool is_exact = true;       // Every document that they let through is valid, unless it repeats a key.
+  bool has_free_names = false;
 
   // The least nesting that a value needs; kUnbounded if there is no such value.
   std::vector<uint32_t> rule_nesting;
@@ -70,7 +85,9 @@ struct Rules {
   void measure_nesting(Effort& effort);
 };
 
-// Throws Error (invalid_request), with the keyword and its path.
-Rules compile_schema(const Json& schema);
+class Schema;
+
+// The schema's entries become the first rules. Throws Error (invalid_request), with the keyword and its path.
+Rules compile_schema(const Schema& schema, size_t entries);
 
 }  // namespace millrace::grammar

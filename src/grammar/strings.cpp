@@ -72,6 +72,7 @@ class StringReader {
   char32_t escape_limit() const { return shape_.plain_only ? 0x20 : kCodeLimit; }
 
   bool read_first(uint8_t byte) {
+    if (shape_.is_bare && byte < 0x80) return take(byte);
     if (byte == '\\') return (allows(0, escape_limit()) || allows('"') || allows('\\')) && enter(Phase::backslash, {});
     if (byte < 0x80) return byte >= 0x20 && take(byte);
     const auto size = static_cast<uint16_t>(std::countl_one(byte));
@@ -133,7 +134,7 @@ class StringReader {
 }  // namespace
 
 Outcome advance_string(const StringShape& shape, Frame& frame, uint8_t byte) {
-  if (frame.phase == Phase::inside && byte == '"') {
+  if (frame.phase == Phase::inside && byte == '"' && !shape.is_bare) {
     const bool may_end = frame.left.least == 0 && (!shape.pattern || shape.pattern->accepts[frame.place]);
     return may_end ? Outcome::closed : Outcome::refused;
   }

@@ -115,6 +115,7 @@ void add_column_settings(const ColumnSpec& column, Json& identity) {
       has_descriptions(question.labels) ? digest_value(list_labels(question.labels)) : Json();
   identity["--label-search"] = text_or_null(question.greedy_labels ? "greedy" : "");
   identity["--schema"] = json_or_null(question.schema, "--schema");
+  identity["--regex"] = text_or_null(question.regex);
   identity["--embed"] = true_or_null(question.wanted == Wanted::vector);
   identity["--pooling"] = pooling_or_null(question.pooling);
   identity["--max-tokens"] = value_or_null(question.max_tokens);

@@ -52,6 +52,7 @@ void Rendering::count(RowNumber index, const Traced& row) {
   if (row.trail.error && counts_.failed_rows++ == 0) counts_.first_failure = source_.input.place(source_.rows[index]);
   const RenderedRow& rendered = row.rendered;
   counts_.length_rows += rendered.hit_limit ? 1 : 0;
+  counts_.field_cut_rows += rendered.has_cut_string ? 1 : 0;
   counts_.repetition_rows += rendered.repeated_itself ? 1 : 0;
   counts_.truncated_rows += rendered.truncated ? 1 : 0;
   counts_.escaped_cells += rendered.escaped_cells;

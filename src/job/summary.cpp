@@ -23,6 +23,7 @@ std::string describe_rows(const JobSummary& summary) {
   add(summary.counts.failed_rows, fmt::format("failed (the first at {})", summary.counts.first_failure));
   add(summary.counts.length_rows, "hit the token limit (finish_reason length)");
   add(summary.counts.repetition_rows, "stopped for repeating themselves");
+  add(summary.counts.field_cut_rows, "had a field cut at its maxLength (finish_reason field_cut)");
   add(summary.counts.truncated_rows, "truncated");
   add(summary.counts.duplicate_rows, "answered as duplicates");
   add(summary.counts.resumed_rows, "kept from before");
@@ -66,6 +67,7 @@ Json summary_json(const JobSummary& summary, std::optional<double> price_per_hou
   json["duplicate_rows"] = summary.counts.duplicate_rows;
   json["length_rows"] = summary.counts.length_rows;
   json["repetition_rows"] = summary.counts.repetition_rows;
+  json["field_cut_rows"] = summary.counts.field_cut_rows;
   json["truncated_rows"] = summary.counts.truncated_rows;
   json["short_rows"] = summary.short_rows;
   json["blank_rows"] = summary.blank_rows;

@@ -16,6 +16,7 @@ struct RowCounts {
   int64_t failed_rows = 0;
   int64_t length_rows = 0;
   int64_t repetition_rows = 0;
+  int64_t field_cut_rows = 0;
   int64_t truncated_rows = 0;
   int64_t resumed_rows = 0;    // Answers from before this run completed them.
   int64_t duplicate_rows = 0;  // Given the answers that this run got for equal rows.

@@ -64,6 +64,7 @@ struct RenderedRow {
   std::string errors;
   bool hit_limit = false;
   bool repeated_itself = false;
+  bool has_cut_string = false;
   bool truncated = false;
   int escaped_cells = 0;
   std::vector<Grades> grades;  // For each column, if any has gold.

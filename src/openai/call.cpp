@@ -1,24 +1,30 @@
 #include "openai/call.h"
 
+#include <algorithm>
+
 namespace millrace {
+namespace {
+
+struct Route {
+  std::string_view path;
+  std::string_view id_prefix;
+};
+
+// In the order of Endpoint.
+constexpr Route kRoutes[] = {
+    {"/chat/completions", "chatcmpl-"}, {"/completions", "cmpl-"}, {"/embeddings", "embd-"}, {"/responses", "resp_"}};
+
+}  // namespace
 
 std::optional<Endpoint> find_endpoint(std::string_view path) {
-  if (path == "/v1/chat/completions") return Endpoint::chat;
-  if (path == "/v1/completions") return Endpoint::completions;
-  if (path == "/v1/embeddings") return Endpoint::embeddings;
-  return std::nullopt;
+  const auto* found = std::ranges::find(kRoutes, path.substr(path.starts_with("/v1/") ? 3 : 0), &Route::path);
+  return found != std::end(kRoutes) ? std::optional(static_cast<Endpoint>(found - kRoutes)) : std::nullopt;
 }
 
-std::string endpoint_list() { return "/v1/chat/completions, /v1/completions and /v1/embeddings"; }
+std::string endpoint_list() { return "/v1/chat/completions, /v1/completions, /v1/embeddings and /v1/responses"; }
 
-std::string_view endpoint_route(Endpoint endpoint) {
-  return endpoint == Endpoint::chat          ? "/chat/completions"
-         : endpoint == Endpoint::completions ? "/completions"
-                                             : "/embeddings";
-}
+std::string_view endpoint_route(Endpoint endpoint) { return kRoutes[static_cast<int>(endpoint)].path; }
 
-std::string_view response_id_prefix(Endpoint endpoint) {
-  return endpoint == Endpoint::chat ? "chatcmpl-" : endpoint == Endpoint::completions ? "cmpl-" : "embd-";
-}
+std::string_view response_id_prefix(Endpoint endpoint) { return kRoutes[static_cast<int>(endpoint)].id_prefix; }
 
 }  // namespace millrace

@@ -14,9 +14,12 @@ namespace millrace {
 
 class TextModel;
 
-enum class Endpoint { chat, completions, embeddings };
+enum class Endpoint { chat, completions, embeddings, responses };
 
-// From a path such as "/v1/chat/completions".
+// Whether a chat reply may open a block of reasoning, or starts inside one.
+enum class Reasoning { none, possible, open };
+
+// From a path such as "/v1/chat/completions". Azure's batch files leave out the "/v1".
 std::optional<Endpoint> find_endpoint(std::string_view path);
 
 // The paths that `find_endpoint` knows, for a message.
@@ -24,7 +27,7 @@ std::string endpoint_list();
 
 std::string_view endpoint_route(Endpoint endpoint);  // Below the API's root, as in "/chat/completions".
 
-// "chatcmpl-", "cmpl-" or "embd-".
+// As in "chatcmpl-".
 std::string_view response_id_prefix(Endpoint endpoint);
 
 struct ResponseFormat {
@@ -34,7 +37,7 @@ struct ResponseFormat {
   int choices_per_prompt = 1;
   bool logprobs = false;
   bool echo = false;
-  bool is_json = false;         // The text is held to a schema.
+  bool is_held = false;         // To a schema or a pattern, so that a part of the text is of no use.
   bool continues_text = false;  // Chat: the reply goes on from the last message, so it keeps a leading space.
   bool base64 = false;
   bool return_token_ids = false;
@@ -44,6 +47,10 @@ struct ResponseFormat {
   bool stream = false;
   bool stream_usage = false;
   bool usage_in_every_chunk = false;
+  bool prompt_logprobs = false;  // In vLLM's form.
+  Reasoning reasoning = Reasoning::none;
+  std::vector<std::string> labels;       // Chat: the reply is the likeliest of these.
+  std::shared_ptr<const Json> settings;  // What an answer of the Responses API repeats of its request.
   std::optional<ToolUse> tools;
   std::vector<Token> stop_tokens;  // Chat: all that can end a choice, the model's included.
 };

@@ -20,9 +20,14 @@ ChunkWriter::ChunkWriter(const Call& call, std::string id, int64_t created)
       choices_(call.requests.size() * call.format.choices_per_prompt),
       unfinished_(choices_.size()) {
   for (const Request& request : call.requests) usage_.prompt_tokens += std::ssize(request.prompt);
+  if (call.format.endpoint == Endpoint::responses) responses_.emplace(call, id_, created, usage_.prompt_tokens);
 }
 
 std::string ChunkWriter::write(size_t request, const Event& event) {
+  if (responses_) {
+    if (event.finish != FinishReason::none) --unfinished_;
+    return responses_->write(event);
+  }
   const ResponseFormat& format = call_.format;
   const bool is_chat = format.endpoint == Endpoint::chat;
   const size_t index = request * format.choices_per_prompt + event.choice;
@@ -30,7 +35,7 @@ std::string ChunkWriter::write(size_t request, const Event& event) {
   std::string events;
   if (!state.has_begun) {
     if (event.choice == 0) usage_.cached_tokens += event.cached_tokens;
-    if (format.tools) state.tools.emplace(*format.tools, tool_call_key(id_, call_.requests[request].number, index));
+    state.reader.emplace(format, reply_key(id_, call_.requests[request].number, index));
     constexpr std::string_view kRole =
         R"("delta":{"role":"assistant","content":""},"logprobs":null,"finish_reason":null)";
     if (is_chat) events = chunk(fmt::format(R"({{"index":{},{}}})", index, kRole), format.usage_in_every_chunk);
@@ -42,7 +47,7 @@ std::string ChunkWriter::write(size_t request, const Event& event) {
   const bool has_text = is_chat ? describe_chat(index, event, choice) : describe_completion(index, event, choice);
   const bool ends = event.finish != FinishReason::none;
   choice["finish_reason"] = nullptr;
-  if (ends) describe_finish(event.finish, state.tools && state.tools->has_called(), choice);
+  if (ends) describe_finish(event, state.reader->calls() > 0, choice);
   if (format.return_token_ids) {
     choice["token_ids"] = event.tokens;
     if (!state.has_begun) choice["prompt_token_ids"] = call_.requests[request].prompt;
@@ -59,11 +64,8 @@ std::string ChunkWriter::write(size_t request, const Event& event) {
 bool ChunkWriter::describe_chat(size_t index, const Event& event, Json& choice) {
   Choice& state = choices_[index];
   Json delta = Json::object();
-  if (state.tools) {
-    state.tools->write(event.text, event.finish != FinishReason::none, true, delta);
-  } else if (!event.text.empty()) {
-    delta["content"] = event.text;
-  }
+  const int calls_before = state.reader->calls();
+  describe_reply(state.reader->feed(event.text, event.finish != FinishReason::none), calls_before, delta);
   const bool has_text = !delta.empty();
   choice["delta"] = std::move(delta);
   choice["logprobs"] = call_.format.logprobs ? chat_logprobs(call_.format, event, !state.has_begun) : Json();

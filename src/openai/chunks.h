@@ -9,6 +9,7 @@
 
 #include "openai/call.h"
 #include "openai/call_result.h"
+#include "openai/responses_writer.h"
 
 namespace millrace {
 
@@ -27,7 +28,7 @@ class ChunkWriter {
   struct Choice {
     bool has_begun = false;
     size_t text_offset = 0;
-    std::optional<ToolCallWriter> tools;
+    std::optional<ReplyReader> reader;
   };
 
   bool describe_chat(size_t index, const Event& event, Json& choice);
@@ -40,6 +41,7 @@ class ChunkWriter {
   std::vector<Choice> choices_;
   size_t unfinished_;
   Usage usage_;
+  std::optional<ResponsesWriter> responses_;  // That API has events of its own.
 };
 
 }  // namespace millrace

@@ -9,29 +9,26 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/json_fwd.h"
+#include "grammar/grammar.h"
 
 namespace millrace {
-
-class Grammar;
-class TextModel;
 
 class GrammarCache {
  public:
   explicit GrammarCache(std::shared_ptr<const TextModel> text) : text_(std::move(text)) {}
 
-  // A null `schema` stands for any JSON object. Throws as Grammar::from_schema does. Safe on any thread.
-  std::shared_ptr<const Grammar> get(const Json* schema);
+  // Throws as Grammar's constructor does, and blames `param`. Safe on any thread.
+  std::shared_ptr<const Grammar> get(const Constraint& constraint, const std::string& param);
 
  private:
   struct Entry {
-    std::string schema;
+    Constraint constraint;
     std::mutex compiling;  // Only those who want this schema wait for it.
     std::shared_ptr<const Grammar> grammar;
     std::optional<Error> refusal;
   };
 
-  std::shared_ptr<Entry> find_or_add(std::string schema);
+  std::shared_ptr<Entry> find_or_add(const Constraint& constraint);
 
   std::shared_ptr<const TextModel> text_;
   std::mutex mutex_;

@@ -156,4 +156,19 @@ Json completion_logprobs(const Call& call, size_t request, bool echoes, const Ev
   return logprobs;
 }
 
+Json prompt_logprobs_body(const ResponseFormat& format, const Event& event) {
+  Json positions = Json::array({nullptr});
+  for (const PositionLogprobs& position : event.prompt_logprobs) {
+    Json& entries = positions.emplace_back();
+    const auto add = [&](const TokenLogprob& entry, Json rank) {
+      entries[std::to_string(entry.token)] = {{"logprob", finite_logprob(entry.logprob)},
+                                              {"rank", std::move(rank)},
+                                              {"decoded_token", spell_token(format, entry.token)}};
+    };
+    add(position.chosen, nullptr);
+    for (size_t i = 0; i < position.top.size(); ++i) add(position.top[i], i + 1);
+  }
+  return positions;
+}
+
 }  // namespace millrace

@@ -24,4 +24,7 @@ Json chat_logprobs(const ResponseFormat& format, const Event& event, bool starts
 // `text_offset` counts the characters so far, and is moved on.
 Json completion_logprobs(const Call& call, size_t request, bool echoes, const Event& event, size_t& text_offset);
 
+// vLLM's `prompt_logprobs`: null, and then for each further token a map from ids to scores.
+Json prompt_logprobs_body(const ResponseFormat& format, const Event& event);
+
 }  // namespace millrace

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <climits>
 #include <cmath>
@@ -10,7 +11,6 @@
 #include "base/json.h"
 #include "engine/engine.h"
 #include "openai/fields.h"
-#include "openai/grammar_cache.h"
 
 namespace millrace {
 namespace {
@@ -74,7 +74,7 @@ std::vector<std::string> read_stop_strings(Fields& body) {
   return strings;
 }
 
-std::shared_ptr<const Grammar> read_response_format(const Json& object, GrammarCache& grammars) {
+std::optional<Constraint> read_response_format(const Json& object) {
   Fields format(object, "response_format");
   const std::string* type = format.string("type");
   if (type == nullptr || (*type != "text" && *type != "json_object" && *type != "json_schema")) {
@@ -82,7 +82,7 @@ std::shared_ptr<const Grammar> read_response_format(const Json& object, GrammarC
   }
   if (*type != "json_schema") {
     format.refuse_unread();
-    return *type == "text" ? nullptr : grammars.get(nullptr);
+    return *type == "text" ? std::nullopt : std::optional(Constraint{.source = R"({"type":"object"})"});
   }
   Fields wrapper(format.required("json_schema"), "response_format.json_schema");
   format.refuse_unread();
@@ -91,14 +91,25 @@ std::shared_ptr<const Grammar> read_response_format(const Json& object, GrammarC
   wrapper.boolean("strict");  // A schema is always enforced.
   const Json& schema = wrapper.required("schema");
   wrapper.refuse_unread();
-  return grammars.get(&schema);
+  return Constraint{.source = dump_json(schema)};
 }
 
-// vLLM takes the schema itself or its text.
-std::shared_ptr<const Grammar> read_bare_schema(const Json& schema, GrammarCache& grammars) {
-  if (!schema.is_string()) return grammars.get(&schema);
-  const Json parsed = parse_json(schema.get_ref<const std::string&>(), "the schema", ErrorKind::invalid_request);
-  return grammars.get(&parsed);
+// One of vLLM's fields, under its older name with the prefix "guided_" or under its newer.
+void read_guide(Fields& holder, const std::string& prefix, std::vector<Constraint>& found) {
+  if (const Json* schema = holder.any(prefix + "json"))
+    found.push_back({.source = schema->is_string() ? schema->get<std::string>() : dump_json(*schema)});
+  if (const std::string* regex = holder.string(prefix + "regex")) found.push_back({Constraint::Kind::regex, *regex});
+  const Json* choices = holder.array(prefix + "choice");
+  if (choices == nullptr) return;
+  if (choices->empty() || !std::ranges::all_of(*choices, &Json::is_string))
+    holder.refuse(prefix + "choice", "must hold one or more strings");
+  std::string regex;
+  for (const Json& choice : *choices) {
+    regex += '|';
+    for (const char c : choice.get_ref<const std::string&>())
+      (regex += std::ispunct(static_cast<unsigned char>(c)) != 0 ? "\\" : "") += c;
+  }
+  found.push_back({Constraint::Kind::regex, regex.substr(1)});
 }
 
 }  // namespace
@@ -108,6 +119,11 @@ Generate read_generate(Fields& body, const EngineInfo& info) {
   task.sampling = read_sampling(body, info);
   task.n = body.integer("n", 1, kMaxChoicesPerPrompt).value_or(1);
   task.max_tokens = body.integer("max_tokens", 0, INT_MAX);
+  if (const auto limit = body.integer("max_new_tokens", 0, INT_MAX)) {
+    if (task.max_tokens.value_or(*limit) != limit) body.refuse("max_new_tokens", "differs from 'max_tokens'");
+    task.max_tokens = limit;
+  }
+  task.prompt_logprobs = body.integer("prompt_logprobs", 0, kMaxTopLogprobs);
   task.min_tokens = body.integer("min_tokens", 0, INT_MAX).value_or(0);
   task.stop = read_stop_strings(body);
   if (const Json* ids = body.array("stop_token_ids")) {
@@ -118,6 +134,7 @@ Generate read_generate(Fields& body, const EngineInfo& info) {
   task.skip_special_tokens = body.boolean("skip_special_tokens").value_or(true);
 
   body.only("best_of", std::to_string(task.n));
+  body.only("num_beams", "1");
   body.only("use_beam_search", "false");
   body.only("length_penalty", "1");
   body.only("include_stop_str_in_output", "false");
@@ -125,20 +142,22 @@ Generate read_generate(Fields& body, const EngineInfo& info) {
   return task;
 }
 
-std::shared_ptr<const Grammar> read_grammar(Fields& body, GrammarCache& grammars) {
-  std::shared_ptr<const Grammar> grammar;
-  if (const Json* format = body.any("response_format")) grammar = read_response_format(*format, grammars);
-  const Json* guided = body.any("guided_json");
-  const Json* structured = body.any("structured_outputs");
-  if (int{grammar != nullptr} + int{guided != nullptr} + int{structured != nullptr} > 1) {
-    body.refuse("response_format", "excludes 'guided_json' and 'structured_outputs': give one of the three");
+std::optional<Constraint> read_constraint(Fields& body) {
+  std::vector<Constraint> found;
+  if (const Json* format = body.any("response_format")) {
+    if (std::optional<Constraint> held = read_response_format(*format)) found.push_back(std::move(*held));
   }
-  if (structured != nullptr) {
+  read_guide(body, "guided_", found);
+  if (const Json* structured = body.any("structured_outputs")) {
     Fields outputs(*structured, "structured_outputs");
-    guided = outputs.any("json");
+    read_guide(outputs, "", found);
+    if (outputs.boolean("json_object") == true) found.push_back(*read_response_format({{"type", "json_object"}}));
     outputs.refuse_unread();
   }
-  return guided != nullptr ? read_bare_schema(*guided, grammars) : grammar;
+  if (found.size() > 1)
+    body.refuse("response_format",
+                "and the fields of 'structured_outputs' and 'guided_*' exclude each other: give one");
+  return found.empty() ? std::nullopt : std::optional(std::move(found.front()));
 }
 
 std::vector<Token> read_token_ids(const Json& ids, std::string_view param, int vocab_size) {

@@ -6,11 +6,11 @@
 
 #include "base/json_fwd.h"
 #include "engine/request.h"
+#include "grammar/grammar.h"
 
 namespace millrace {
 
 class Fields;
-class GrammarCache;
 struct EngineInfo;
 
 inline constexpr int kMaxChoicesPerPrompt = 128;
@@ -21,7 +21,7 @@ inline constexpr size_t kMaxStopBytes = 1024;
 Generate read_generate(Fields& body, const EngineInfo& info);
 
 // `response_format`, or vLLM's `structured_outputs.json` or `guided_json`. Null for free text.
-std::shared_ptr<const Grammar> read_grammar(Fields& body, GrammarCache& grammars);
+std::optional<Constraint> read_constraint(Fields& body);
 
 // `ids` is an array, found under `param`.
 std::vector<Token> read_token_ids(const Json& ids, std::string_view param, int vocab_size);

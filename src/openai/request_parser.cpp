@@ -12,6 +12,7 @@
 #include "openai/fields.h"
 #include "openai/logprobs.h"
 #include "openai/parameters.h"
+#include "openai/responses_request.h"
 #include "text/text_model.h"
 
 namespace millrace {
@@ -52,12 +53,15 @@ void limit_logprobs(Call& call, int context) {
   int64_t left = kMaxLogprobsPerCall;
   for (Request& request : call.requests) {
     auto* task = std::get_if<Generate>(&request.task);
-    if (task == nullptr || !task->logprobs) return;
+    if (task == nullptr) return;
+    if (task->prompt_logprobs && !call.format.echo)
+      left -= int64_t{task->n} * (1 + *task->prompt_logprobs) * std::ssize(request.prompt);
+    if (!task->logprobs) continue;
     const int64_t each_token = int64_t{task->n} * (1 + *task->logprobs);
     const int room = context - static_cast<int>(request.prompt.size());
     if (!task->max_tokens && room * each_token > left) task->max_tokens = std::max<int64_t>(left / each_token, 1);
     left -= each_token *
-            (std::min(task->max_tokens.value_or(0), room) + (task->prompt_logprobs ? std::ssize(request.prompt) : 0));
+            (std::min(task->max_tokens.value_or(0), room) + (call.format.echo ? std::ssize(request.prompt) : 0));
   }
   if (left >= 0) return;
   fail_request(
@@ -91,14 +95,22 @@ Call RequestParser::parse(Endpoint endpoint, const Json& body, uint64_t number) 
     read_chat(fields, call);
   } else if (endpoint == Endpoint::completions) {
     read_completions(fields, call);
+  } else if (endpoint == Endpoint::responses) {
+    Json settings;
+    const Json as_chat = chat_body_of_responses(fields, settings);
+    call.format.settings = std::make_shared<const Json>(std::move(settings));
+    Fields chat(as_chat);
+    read_chat(chat, call);
   } else {
     read_embeddings(fields, call);
   }
+  const bool can_wait = fields.integer("priority", INT_MIN, INT_MAX) > 0;
   fields.refuse_unread();
   if (options_.limits_logprobs) limit_logprobs(call, engine_.info().max_model_len);
 
   for (size_t i = 0; i < call.requests.size(); ++i) {
     call.requests[i].adapter = adapter;
+    call.requests[i].background = can_wait;
     call.requests[i].number = i == 0 ? number : random_bits(number, i);
   }
   return call;
@@ -126,12 +138,12 @@ Generate RequestParser::read_generation(Fields& body, ResponseFormat& format) co
   Generate task = read_generate(body, engine_.info());
   if (!task.max_tokens) task.max_tokens = options_.max_tokens;
   if (!task.stop.empty()) text_for("stop");
-  task.grammar = read_grammar(body, grammars_);
   read_stream(body, format);
   task.stream = format.stream;
 
   format.choices_per_prompt = task.n;
-  format.is_json = task.grammar != nullptr;
+  format.prompt_logprobs = task.prompt_logprobs.has_value();
+  if (format.prompt_logprobs && format.stream) body.refuse("prompt_logprobs", "cannot be streamed");
   format.skip_special_tokens = task.skip_special_tokens;
   format.return_token_ids = body.boolean("return_token_ids").value_or(false);
   format.spell_tokens_as_ids = body.boolean("return_tokens_as_token_ids").value_or(false) || !text_;
@@ -151,58 +163,37 @@ void RequestParser::read_stream(Fields& body, ResponseFormat& format) const {
   }
 }
 
-void RequestParser::read_chat(Fields& body, Call& call) const {
-  Generate task = read_generation(body, call.format);
-  if (const auto limit = body.integer("max_completion_tokens", 1, INT_MAX)) task.max_tokens = limit;
-  if (task.max_tokens == 0) body.refuse("max_tokens", "must be at least 1");
-  call.format.logprobs = body.boolean("logprobs").value_or(false);
-  const int top = body.integer("top_logprobs", 0, kMaxTopLogprobs).value_or(0);
-  if (top > 0 && !call.format.logprobs) body.refuse("top_logprobs", "needs 'logprobs' to be true");
-  if (call.format.logprobs) task.logprobs = top;
-  body.only("echo", "false");
-  body.only("add_special_tokens", "false");
-  body.only("modalities", R"(["text"])");
-
-  const TextModel& text = text_for("messages");
-  RequestedTools tools = read_tools(body, text, options_.tool_format, grammars_, task);
-  call.format.tools = std::move(tools.use);
-  call.format.is_json = task.grammar != nullptr;
-  call.format.skip_special_tokens = task.skip_special_tokens;
-  call.format.stop_tokens = task.stop_tokens;
-  if (!task.ignore_eos || task.grammar) {  // Under a grammar, the engine ends a choice at them in any case.
-    call.format.stop_tokens.insert(call.format.stop_tokens.end(), text.stop_tokens().begin(), text.stop_tokens().end());
-  }
-
-  ChatOptions chat;
-  chat.tools = tools.shown;
-  chat.template_kwargs = body.object("chat_template_kwargs");
-  chat.add_generation_prompt = body.boolean("add_generation_prompt").value_or(true);
-  chat.continue_final_message = body.boolean("continue_final_message").value_or(false);
-  chat.disable_thinking = task.grammar != nullptr;
-  chat.now = options_.now;
-  task.continues_text = call.format.continues_text = chat.continue_final_message;
-  const Json& messages = body.required("messages");
-  call.requests.push_back({.prompt = text.encode_chat(messages, chat), .task = std::move(task)});
-}
-
 void RequestParser::read_completions(Fields& body, Call& call) const {
   Generate task = read_generation(body, call.format);
+  if (const std::optional<Constraint> constraint = read_constraint(body))
+    task.grammar = grammars_.get(*constraint, "response_format");
+  call.format.is_held = task.grammar != nullptr;
   task.continues_text = true;
   task.logprobs = body.integer("logprobs", 0, kMaxTopLogprobs);
   call.format.logprobs = task.logprobs.has_value();
   call.format.echo = body.boolean("echo").value_or(false);
-  if (call.format.echo) task.prompt_logprobs = task.logprobs;
-  if (task.max_tokens == 0 && !call.format.echo) body.refuse("max_tokens", "may be 0 only with 'echo'");
+  if (call.format.echo && task.logprobs) {
+    if (task.prompt_logprobs.value_or(*task.logprobs) != task.logprobs)
+      body.refuse("prompt_logprobs", "must equal 'logprobs' where there is an 'echo'");
+    task.prompt_logprobs = task.logprobs;
+  }
+  if (task.max_tokens == 0 && !call.format.echo && !task.prompt_logprobs)
+    body.refuse("max_tokens", "may be 0 only with 'echo'");
   body.only("suffix", R"("")");
-  body.only("add_special_tokens", "true");
+  const bool adds_special_tokens = body.boolean("add_special_tokens").value_or(true);
+  const auto encode = [&](const std::string& text) {
+    return adds_special_tokens ? text_for("prompt").encode_prompt(text)
+                               : text_for("prompt").tokenizer().encode(MarkedText(text, false));
+  };
 
   const EngineInfo& info = engine_.info();
   for (const Json* prompt : list_prompts(body, "prompt", task.n)) {
     const auto* text = prompt->get_ptr<const std::string*>();
-    std::vector<Token> tokens =
-        text != nullptr ? text_for("prompt").encode_prompt(*text) : read_token_ids(*prompt, "prompt", info.vocab_size);
+    std::vector<Token> tokens = text != nullptr ? encode(*text) : read_token_ids(*prompt, "prompt", info.vocab_size);
     if (tokens.empty()) body.refuse("prompt", "is empty");
-    if (call.format.echo) call.prompt_texts.push_back(text != nullptr ? *text : decode_prompt(call.format, tokens));
+    const bool is_cut = truncate_prompt(body, tokens, task.max_tokens);
+    if (call.format.echo)
+      call.prompt_texts.push_back(text != nullptr && !is_cut ? *text : decode_prompt(call.format, tokens));
     Generate own = task;
     if (!own.max_tokens) {
       const int room = info.max_model_len - static_cast<int>(tokens.size());
@@ -234,6 +225,15 @@ void RequestParser::read_embeddings(Fields& body, Call& call) const {
                                                                   read_token_ids(*input, "input", info.vocab_size))
                                                   .request);
   }
+}
+
+bool RequestParser::truncate_prompt(Fields& body, std::vector<Token>& tokens, std::optional<int> max_tokens) const {
+  std::optional<int> kept = body.integer("truncate_prompt_tokens", -1, INT_MAX);
+  if (kept == 0) body.refuse("truncate_prompt_tokens", "must be -1, or at least 1");
+  if (kept == -1) kept = std::max(engine_.info().max_model_len - max_tokens.value_or(1), 1);
+  if (!kept || std::ssize(tokens) <= *kept) return false;
+  tokens.erase(tokens.begin(), tokens.end() - *kept);
+  return true;
 }
 
 const TextModel& RequestParser::text_for(std::string_view param) const {

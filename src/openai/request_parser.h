@@ -49,6 +49,8 @@ class RequestParser {
   void read_chat(Fields& body, Call& call) const;
   void read_completions(Fields& body, Call& call) const;
   void read_embeddings(Fields& body, Call& call) const;
+  // Keeps the last tokens, where the request asks for that. Returns whether any went.
+  bool truncate_prompt(Fields& body, std::vector<Token>& tokens, std::optional<int> max_tokens) const;
   const TextModel& text_for(std::string_view param) const;
 
   EngineView engine_;

@@ -6,22 +6,23 @@
 #include "base/base64.h"
 #include "base/json.h"
 #include "openai/logprobs.h"
+#include "openai/responses_writer.h"
 
 namespace millrace {
 namespace {
 
-void describe_chat_choice(const Call& call, const Event& event, uint64_t tool_key, Json& choice) {
-  Json message;
-  message["role"] = "assistant";
-  message["content"] = call.format.tools ? "" : event.text;
-  message["refusal"] = nullptr;
-  if (call.format.tools) {
-    ToolCallWriter calls(*call.format.tools, tool_key);
-    calls.write(event.text, true, false, message);
-    if (calls.has_called() && message["content"].get_ref<const std::string&>().empty()) message["content"] = nullptr;
-  }
+void describe_chat_choice(const ResponseFormat& format, const Event& event, uint64_t key, Json& choice) {
+  Json message = {{"role", "assistant"},
+                  {"content", format.labels.empty() ? "" : format.labels.at(event.label)},
+                  {"refusal", nullptr}};
+  ReplyParts parts = ReplyReader(format, key).feed(event.text, /*last=*/true);
+  if (!parts.calls.empty()) message["content"] = nullptr;
+  describe_reply(std::move(parts), std::nullopt, message);
   choice["message"] = std::move(message);
-  choice["logprobs"] = call.format.logprobs ? chat_logprobs(call.format, event, true) : Json();
+  choice["logprobs"] = format.logprobs ? chat_logprobs(format, event, true) : Json();
+  if (!format.labels.empty()) choice["confidence"] = shortest_decimal(event.confidence);
+  for (size_t i = 0; i < event.label_logprobs.size(); ++i)
+    choice["label_logprobs"].push_back(shortest_decimal(std::max(event.label_logprobs[i], -9999.0F)));
 }
 
 void describe_completion_choice(const Call& call, size_t request, const Event& event, Json& choice) {
@@ -31,6 +32,7 @@ void describe_completion_choice(const Call& call, size_t request, const Event& e
   choice["text"] = format.echo ? call.prompt_texts[request] + event.text : event.text;
   choice["logprobs"] = format.logprobs ? completion_logprobs(call, request, format.echo, event, text_offset) : Json();
   if (format.return_token_ids) choice["prompt_token_ids"] = prompt;
+  if (format.prompt_logprobs) choice["prompt_logprobs"] = prompt_logprobs_body(format, event);
 }
 
 Json choice_body(const Call& call, std::string_view id, size_t index, const Event& event) {
@@ -44,11 +46,11 @@ Json choice_body(const Call& call, std::string_view id, size_t index, const Even
     return choice;
   }
   if (format.endpoint == Endpoint::chat) {
-    describe_chat_choice(call, event, tool_call_key(id, call.requests.front().number, index), choice);
+    describe_chat_choice(format, event, reply_key(id, call.requests.front().number, index), choice);
   } else {
     describe_completion_choice(call, index / format.choices_per_prompt, event, choice);
   }
-  describe_finish(event.finish, format.tools && choice["message"].contains("tool_calls"), choice);
+  describe_finish(event, format.tools && choice["message"].contains("tool_calls"), choice);
   if (format.return_token_ids) choice["token_ids"] = event.tokens;
   return choice;
 }
@@ -57,6 +59,11 @@ Json choice_body(const Call& call, std::string_view id, size_t index, const Even
 
 Json response_body(const Call& call, const CallResult& answer, std::string_view id, int64_t created) {
   const ResponseFormat& format = call.format;
+  if (format.endpoint == Endpoint::responses) {
+    ResponsesWriter writer(call, std::string(id), created, answer.usage().prompt_tokens);
+    writer.write(answer.choices().front());
+    return writer.body();
+  }
   const bool is_chat = format.endpoint == Endpoint::chat;
   const bool is_embedding = format.endpoint == Endpoint::embeddings;
   Json::array_t choices;
@@ -70,6 +77,8 @@ Json response_body(const Call& call, const CallResult& answer, std::string_view 
   body[is_embedding ? "data" : "choices"] = std::move(choices);
   body["usage"] = usage_body(format, answer.usage());
   if (is_chat && format.return_token_ids) body["prompt_token_ids"] = call.requests.front().prompt;
+  if (is_chat && format.prompt_logprobs)
+    body["prompt_logprobs"] = prompt_logprobs_body(format, answer.choices().front());
   return body;
 }
 
@@ -85,9 +94,11 @@ Json usage_body(const ResponseFormat& format, const Usage& usage) {
 
 std::string_view openai_finish_reason(FinishReason reason) { return reason == FinishReason::stop ? "stop" : "length"; }
 
-void describe_finish(FinishReason reason, bool has_tool_calls, Json& choice) {
+void describe_finish(const Event& end, bool has_tool_calls, Json& choice) {
+  const FinishReason reason = end.finish;
   choice["finish_reason"] =
       has_tool_calls && reason == FinishReason::stop ? "tool_calls" : openai_finish_reason(reason);
+  if (end.has_cut_string) choice["stop_reason"] = kFieldCut;
   if (reason == FinishReason::repetition) choice["stop_reason"] = "repetition";
 }
 

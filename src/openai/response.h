@@ -18,9 +18,12 @@ Json response_body(const Call& call, const CallResult& answer, std::string_view 
 
 Json usage_body(const ResponseFormat& format, const Usage& usage);
 
+// What results call an ending after which Event::has_cut_string holds.
+inline constexpr std::string_view kFieldCut = "field_cut";
+
 // OpenAI has only "stop" and "length"; a choice that was ended for repeating itself counts as cut off.
 std::string_view openai_finish_reason(FinishReason reason);
-void describe_finish(FinishReason reason, bool has_tool_calls, Json& choice);
+void describe_finish(const Event& end, bool has_tool_calls, Json& choice);
 
 Json embedding_numbers(std::span<const float> embedding);
 

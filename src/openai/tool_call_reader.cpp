@@ -76,10 +76,12 @@ void JsonNesting::step(char c) {
   }
 }
 
+std::string_view call_marker(ToolFormat format) {
+  return format == ToolFormat::mistral ? "[TOOL_CALLS]" : format == ToolFormat::qwen ? "<tool_call>" : "<|python_tag|>";
+}
+
 ToolCallReader::ToolCallReader(ToolFormat format, const std::vector<std::string>& names)
-    : opener_(format == ToolFormat::mistral ? "[TOOL_CALLS]"
-              : format == ToolFormat::qwen  ? "<tool_call>"
-                                            : "<|python_tag|>"),
+    : opener_(call_marker(format)),
       closer_(format == ToolFormat::qwen ? "</tool_call>" : ";"),
       may_be_unmarked_(format != ToolFormat::qwen),
       names_(&names) {}

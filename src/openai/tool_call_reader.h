@@ -24,9 +24,12 @@ inline constexpr std::array<std::string_view, 3> kToolParserNames = {"mistral", 
 
 std::optional<ToolFormat> find_tool_format(std::string_view parser_name);
 
+std::string_view call_marker(ToolFormat format);
+
 struct ToolCall {
   std::string name;
   std::string arguments;  // A JSON object as the model wrote it, so that no number is rounded.
+  std::string id;
 };
 
 struct ToolOutput {

@@ -3,13 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
 #include <utility>
 
 #include "base/arithmetic.h"
 #include "base/json.h"
-#include "engine/request.h"
 #include "openai/fields.h"
-#include "openai/grammar_cache.h"
 #include "text/text_model.h"
 
 namespace millrace {
@@ -104,31 +103,33 @@ Json forced_call_schema(const std::vector<DeclaredFunction>& functions, const ch
   return schema;
 }
 
-void check_free_choice(Fields& body, const TextModel& text, const std::vector<DeclaredFunction>& functions,
-                       bool knows_format, const Generate& task) {
-  const auto refuse = [&body](std::string_view reason) {
-    body.refuse("tool_choice", fmt::format("cannot be \"auto\": {}. Use \"required\", or name a function", reason));
-  };
-  if (!text.shows_tools()) refuse("this model's chat template has no place for tools");
-  if (!knows_format) refuse("this model's way of writing a call is not known (see --tool-call-parser)");
-  if (task.grammar) refuse("'response_format' leaves the model no way to call");
-  if (std::ranges::any_of(functions, &DeclaredFunction::strict)) {
-    refuse("'strict' is set, and only a call that must be made can be held to its schema");
+// The model decides whether to call. A call that it does make meets its function's schema, if that is strict.
+Constraint free_choice_constraint(std::vector<DeclaredFunction> functions, ToolFormat format,
+                                  const std::optional<Constraint>& answer) {
+  const Json any_arguments = Json::object();
+  for (DeclaredFunction& function : functions) {
+    if (!function.strict) function.parameters = &any_arguments;
   }
-}
-
-// Nine letters and digits, which is the only form that Mistral's template takes back.
-std::string tool_call_id(uint64_t bits) {
-  constexpr std::string_view kCharacters = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-  std::string id;
-  for (; id.size() < 9; bits /= kCharacters.size()) id += kCharacters[bits % kCharacters.size()];
-  return id;
+  Json call = forced_call_schema(functions, format == ToolFormat::llama ? "parameters" : "arguments",
+                                 format == ToolFormat::mistral);
+  move_references(call, "#/$defs/call");
+  Json parts = {{"call", std::move(call)}};
+  if (answer) {
+    Json schema = parse_json(answer->source, "the schema", ErrorKind::invalid_request);
+    if (schema.is_object()) schema.erase("$id");
+    move_references(schema, "#/$defs/given");
+    parts["given"] = std::move(schema);
+    parts["answer"]["anyOf"].push_back({{"$ref", "#/$defs/given"}});
+    if (format == ToolFormat::llama) parts["answer"]["anyOf"].push_back({{"$ref", "#/$defs/call"}});
+  }
+  return {Constraint::Kind::calls, dump_json({{"$defs", std::move(parts)}}), std::string(call_marker(format)),
+          format == ToolFormat::llama};
 }
 
 }  // namespace
 
-RequestedTools read_tools(Fields& body, const TextModel& text, std::optional<ToolFormat> format, GrammarCache& grammars,
-                          Generate& task) {
+RequestedTools read_tools(Fields& body, const TextModel& text, std::optional<ToolFormat> format,
+                          std::optional<Constraint>& constraint) {
   const Json* tools = body.array("tools");
   const Json* given_choice = body.any("tool_choice");
   const Json choice = given_choice != nullptr ? *given_choice : Json("auto");
@@ -146,10 +147,18 @@ RequestedTools read_tools(Fields& body, const TextModel& text, std::optional<Too
   if (!format) format = format_of_model(text);
 
   if (choice == "auto") {
-    check_free_choice(body, text, functions, format.has_value(), task);
+    const auto refuse = [&body](std::string_view reason) {
+      body.refuse("tool_choice", fmt::format("cannot be \"auto\": {}. Use \"required\", or name a function", reason));
+    };
+    if (!text.shows_tools()) refuse("this model's chat template has no place for tools");
+    if (!format) refuse("this model's way of writing a call is not known (see --tool-call-parser)");
+    if (constraint && constraint->kind == Constraint::Kind::regex)
+      refuse("a pattern or a choice leaves the model no way to call");
+    const bool has_answer_schema = constraint.has_value();
     use.format = *format;
-    task.skip_special_tokens = false;  // The markers of a call may be control tokens.
-    return {tools, std::move(use)};
+    if (has_answer_schema || std::ranges::any_of(functions, &DeclaredFunction::strict))
+      constraint = free_choice_constraint(functions, *format, constraint);
+    return {tools, std::move(use), has_answer_schema};
   }
   if (choice.is_object()) {
     Fields chosen = function_fields(choice, "tool_choice");
@@ -160,32 +169,39 @@ RequestedTools read_tools(Fields& body, const TextModel& text, std::optional<Too
   }
   const Json schema =
       forced_call_schema(functions, format == ToolFormat::llama ? "parameters" : "arguments", use.allows_several);
-  try {
-    task.grammar = grammars.get(&schema);
-  } catch (const Error& error) {
-    throw Error(fmt::format("a function's parameters cannot be enforced: {}", error.what()), error.kind(), "tools",
-                error.code());
-  }
+  constraint = {.source = dump_json(schema)};
   return {tools, std::move(use)};
 }
 
-void ToolCallWriter::write(std::string_view text, bool last, bool is_delta, Json& message) {
-  ToolOutput output = reader_.feed(text, last);
-  for (ToolCall& call : output.calls) {
-    if (calls_ > 0 && !use_->allows_several) break;
-    Json& entry = message["tool_calls"].emplace_back();
-    if (is_delta) entry["index"] = calls_;
-    entry["id"] = tool_call_id(random_bits(key_, calls_++));
-    entry["type"] = "function";
-    entry["function"] = {{"name", std::move(call.name)}, {"arguments", std::move(call.arguments)}};
-  }
-  if (!output.content.empty()) message["content"] = std::move(output.content);
+std::string tool_call_id(uint64_t bits) {
+  constexpr std::string_view kCharacters = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+  std::string id;
+  for (; id.size() < 9; bits /= kCharacters.size()) id += kCharacters[bits % kCharacters.size()];
+  return id;
 }
 
-uint64_t tool_call_key(std::string_view response_id, uint64_t request_number, size_t choice) {
-  uint64_t key = random_bits(request_number, choice);
-  for (const char c : response_id) key = random_bits(key, static_cast<unsigned char>(c));
-  return key;
+std::optional<Json> with_ids_for_template(const Json& messages, const TextModel& text) {
+  const auto has_ids = [](const Json& message) {
+    return message.contains("tool_calls") || message.contains("tool_call_id");
+  };
+  if (!messages.is_array() || std::ranges::none_of(messages, has_ids) || format_of_model(text) != ToolFormat::mistral)
+    return std::nullopt;
+  const auto respell = [](Json& holder, const char* key) {
+    std::string* id = holder.contains(key) ? holder[key].get_ptr<std::string*>() : nullptr;
+    if (id == nullptr ||
+        (id->size() == 9 && std::ranges::all_of(*id, [](unsigned char c) { return std::isalnum(c) != 0; })))
+      return;
+    uint64_t bits = 0;
+    for (const unsigned char c : *id) bits = random_bits(bits, c);
+    *id = tool_call_id(bits);
+  };
+  Json respelled = messages;
+  for (Json& message : respelled) {
+    respell(message, "tool_call_id");
+    if (!message.contains("tool_calls")) continue;
+    for (Json& call : message["tool_calls"]) respell(call, "id");
+  }
+  return respelled;
 }
 
 }  // namespace millrace

@@ -1,4 +1,4 @@
-// A chat request's tools: what the template shows, what a schema forces, and how calls are worded in the answer.
+// A chat request's tools: what the template shows, and what calls are held to.
 #pragma once
 
 #include <cstdint>
@@ -9,14 +9,13 @@
 #include <vector>
 
 #include "base/json_fwd.h"
+#include "grammar/grammar.h"
 #include "openai/tool_call_reader.h"
 
 namespace millrace {
 
 class Fields;
-class GrammarCache;
 class TextModel;
-struct Generate;
 
 struct ToolUse {
   ToolFormat format = ToolFormat::bare;
@@ -25,33 +24,20 @@ struct ToolUse {
 };
 
 struct RequestedTools {
-  const Json* shown = nullptr;  // For the template.
-  std::optional<ToolUse> use;   // Set if the answer is to be searched for calls.
+  const Json* shown = nullptr;     // For the template.
+  std::optional<ToolUse> use;      // Set if the answer is to be searched for calls.
+  bool has_answer_schema = false;  // A reply that calls nothing is held to one.
 };
 
-// Reads `tools`, `tool_choice` and `parallel_tool_calls`. A call that is required becomes `task`'s grammar.
-// Without a `format`, the model's is told from its template and its tokens.
-RequestedTools read_tools(Fields& body, const TextModel& text, std::optional<ToolFormat> format, GrammarCache& grammars,
-                          Generate& task);
+// Reads `tools`, `tool_choice` and `parallel_tool_calls`, and makes `constraint` hold for calls that are required or
+// strict. Without a `format`, the model's is told from its template and its tokens.
+RequestedTools read_tools(Fields& body, const TextModel& text, std::optional<ToolFormat> format,
+                          std::optional<Constraint>& constraint);
 
-// Words the output of one choice, whole or piece by piece.
-class ToolCallWriter {
- public:
-  // Calls get ids that follow from `key`.
-  ToolCallWriter(const ToolUse& use, uint64_t key) : use_(&use), reader_(use.format, use.names), key_(key) {}
+// Nine letters and digits, which is the only form that Mistral's template takes back.
+std::string tool_call_id(uint64_t bits);
 
-  // Sets `content` and `tool_calls` of a message, or with `is_delta` of a chunk's delta, where there are any.
-  void write(std::string_view text, bool last, bool is_delta, Json& message);
-
-  bool has_called() const { return calls_ > 0; }
-
- private:
-  const ToolUse* use_;
-  ToolCallReader reader_;
-  uint64_t key_;
-  int calls_ = 0;
-};
-
-uint64_t tool_call_key(std::string_view response_id, uint64_t request_number, size_t choice);
+// `messages` with other servers' ids in that form, if the template needs it and there are any.
+std::optional<Json> with_ids_for_template(const Json& messages, const TextModel& text);
 
 }  // namespace millrace

@@ -55,4 +55,15 @@ std::span<const TokenTrie::Node> TokenTrie::below(std::string_view prefix) const
   return level;
 }
 
+void TokenTrie::add_tokens_starting_with(std::string_view prefix, std::vector<Token>& tokens) const {
+  if (prefix.size() > longest_) return;
+  const std::span<const Node> nodes = below(prefix.substr(0, prefix.size() - 1));
+  for (size_t i = 0; i < nodes.size(); i += 1 + nodes[i].descendants) {
+    if (nodes[i].byte != static_cast<uint8_t>(prefix.back())) continue;
+    for (const Node& node : nodes.subspan(i, 1 + nodes[i].descendants)) {
+      if (node.token != kAbsentToken) tokens.push_back(node.token);
+    }
+  }
+}
+
 }  // namespace millrace

@@ -27,6 +27,8 @@ class TokenTrie {
   // The nodes below `prefix`.
   std::span<const Node> below(std::string_view prefix) const;
 
+  void add_tokens_starting_with(std::string_view prefix, std::vector<Token>& tokens) const;
+
   size_t longest() const { return longest_; }                           // In bytes.
   size_t most_runs_of(uint8_t byte) const { return most_runs_[byte]; }  // In one token.
 

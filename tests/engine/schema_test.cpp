@@ -16,7 +16,8 @@ Request constrained(const TinyEngine& tiny, std::string_view schema, int number 
   Request request = generation(std::string(1 + number % 20, 'q'), 70);
   request.number = number;
   task(request).sampling.temperature = 1;
-  task(request).grammar = Grammar::from_schema(parse_json(schema, "schema"), tiny.engine->text());
+  task(request).grammar =
+      std::make_shared<const Grammar>(Constraint{.source = std::string(schema)}, tiny.engine->text());
   return request;
 }
 

@@ -20,6 +20,8 @@ int number_from(const char* variable, int fallback) {
 
 CudaProbe probe_cuda() { return {.devices = 1}; }
 
+void check_cuda_device(int /*device*/) {}
+
 std::unique_ptr<Backend> make_cuda_backend(int /*device*/, const BackendOptions& /*options*/) {
   const size_t free_bytes = static_cast<size_t>(number_from("FAKE_GPU_FREE_MIB", 1024)) << 20;
   const int hangs_after = number_from("FAKE_GPU_HANGS_AFTER", 0);

@@ -3,12 +3,10 @@
 import json
 
 import pytest
-from random_models import largest_error
-from scoring import completion, random_prompt, score
-from weight_checks import EXACT
 from gguf_models import FAMILIES, llama_cpp, load_gguf, write_gguf
-from random_models import random_model
-from weight_checks import assert_same_weights, logprob_error
+from random_models import largest_error, random_model
+from scoring import completion, random_prompt, score
+from weight_checks import EXACT, assert_same_weights, logprob_error
 
 TOLERANCE = 0.002
 
@@ -63,7 +61,17 @@ def test_split_file(millrace, build_dir, tmp_path):
     assert logprob_error(millrace, first, model) < TOLERANCE
     assert_same_weights(build_dir, third, model)
     (tmp_path / "in.csv").write_text("text\nHi\n")
-    job = ["run", first, "-i", tmp_path / "in.csv", "-o", tmp_path / "out.csv", "--prompt={text}", "--max-tokens=1"]
+    job = [
+        "run",
+        first,
+        "-i",
+        tmp_path / "in.csv",
+        "-o",
+        tmp_path / "out.csv",
+        "--prompt={text}",
+        "--embed",
+        "--pooling=last",
+    ]
     millrace(*job)
     third.write_bytes(third.read_bytes() + bytes(32))
     assert "What changed: the model" in millrace(*job, code=1).stderr

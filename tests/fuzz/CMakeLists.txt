@@ -1,5 +1,5 @@
 file(GLOB targets CONFIGURE_DEPENDS *_target.cpp)
-set(shared target.cpp mutator.cpp tensor_checks.cpp schema_validator.cpp ../engine/tiny_engine.cpp)
+set(shared target.cpp mutator.cpp tensor_checks.cpp ../engine/tiny_engine.cpp)
 set(parsers millrace_serve millrace_eval millrace_plan millrace_report)
 
 if(NOT MILLRACE_SANITIZE MATCHES "fuzzer")

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "base/json.h"
-#include "fuzz/schema_validator.h"
 #include "fuzz/target.h"
+#include "grammar/describe.h"
 #include "grammar/grammar.h"
 #include "support/byte_tokenizer.h"
 #include "text/text_model.h"
@@ -63,20 +63,22 @@ void run_schema(std::string_view input) {
   // Input that is not an object is a pattern, which then needs no escapes.
   const Json schema = input.starts_with('{') ? parse_json(input, "the schema")
                                              : parse_json(dump_json({{"pattern", input}}), "the pattern");
-  const auto grammar = Grammar::from_schema(schema, schema_text_model());
+  const auto grammar = std::make_shared<const Grammar>(Constraint{.source = dump_json(schema)}, schema_text_model());
+  succeeds([&] { describe_schema(schema); });
   Dice dice(input);
   for (int walk = 0; walk < 3; ++walk) {
     const std::optional<std::string> text = walk_masks(grammar, dice);
-    if (!text) continue;
-    Json document;
-    try {
-      document = parse_json(*text, "the document");
-    } catch (const Error& error) {
-      // The keys of a free-form map are not checked against each other.
-      require(std::string_view(error.what()).find("twice") != std::string_view::npos, *text + " is JSON");
+    // PCRE2's \v is a class, and it reads {,n} and blanks in braces as counts.
+    const auto has = [&](const char* part) { return input.find(part) != input.npos; };
+    if (!text || !succeeds([&] { grammar->require_valid(*text); }) || has("\\v") || has("{,") ||
+        (!input.starts_with('{') && has("{") && (has(" ") || has("\t"))))
       continue;
+    try {
+      SchemaCheck(schema).require_valid(*text);
+    } catch (const Error& error) {
+      const std::string_view message = error.what();
+      require(message.ends_with("to check") || message.ends_with("without end"), *text + " meets the schema");
     }
-    require(may_be_valid(schema, document), *text + " meets the schema");
   }
 }
 
@@ -96,6 +98,11 @@ std::vector<std::string> schema_seeds() {
           {"type": "object", "properties": {"k": {"const": 2}}}, {"type": "string", "pattern": "^a"}]})",
       R"({"patternProperties": {"^[a-c]{2}$": {"type": "integer"}}, "minProperties": 1, "maxProperties": 2})",
       R"({"propertyNames": {"enum": ["p", "q"]}, "additionalProperties": {"type": "string", "format": "ipv4"}})",
+      R"({"properties": {"a": {"type": "integer", "nullable": true}, "x1": {"not": {"const": 1}}}, "dependencies": {"a": ["b"]},
+          "patternProperties": {"^x": {"type": "number", "minimum": 1e-8, "maximum": 25}, "y": true}, "additionalProperties": true,
+          "if": {"required": ["a"]}, "then": {"$anchor": "t", "minProperties": 2}, "unevaluatedProperties": {"$ref": "#t"}})",
+      R"({"type": "array", "contains": {"oneOf": [{"multipleOf": 0.01}, {"type": "integer"}]}, "uniqueItems": true})",
+      R"((?i)\bab(?<!c)(?s:.)\B)",
       R"({"type": "string", "pattern": "^(ab|c)+$", "minLength": 3, "maxLength": 5})",
       R"(^(?=.*\d)(?!.*x$)[a-z\d\-]{2,4}(?:\.(?<n>\s|\x41|\u00e9)+?)?$)",
       R"(a*[^b-y"]|(é{2,}|\\\n)\z)",

@@ -1,5 +1,6 @@
 // Drives grammars for test_grammar.py. Usage: grammar_probe TOKENIZER_FOLDER
-// Each line in is {"schema", "walks", "favour", "documents"}; each line out is {"error"}, or {"walks", "documents"}.
+// Each line in has a constraint and "walks", "favour" and "documents", or a schema and values to "validate".
+// Each line out is {"error"}, {"walks", "failed_walks", "documents"} or {"valid"}.
 // It aborts if a mask, a matcher and the forced tokens contradict each other.
 #include <bit>
 #include <cstdio>
@@ -19,6 +20,16 @@ namespace millrace {
 namespace {
 
 bool is_set(std::span<const uint32_t> mask, Token token) { return (mask[token / 32] >> token % 32 & 1) != 0; }
+
+bool passes(const auto& check) {
+  try {
+    check();
+    return true;
+  } catch (const Error& error) {
+    MILLRACE_CHECK(error.code() == kSchemaViolation);
+    return false;
+  }
+}
 
 class Walker {
  public:
@@ -92,16 +103,33 @@ Json follow(const std::shared_ptr<const Grammar>& grammar, const TextModel& text
     MILLRACE_CHECK(matcher.accept(token) == allowed);
     if (!allowed) return nullptr;
   }
-  return forced;
+  return passes([&] { grammar->require_valid(document); }) ? forced : Json();
 }
 
 Json answer(const Json& request, const std::shared_ptr<const TextModel>& text) {
   try {
-    const auto grammar =
-        request.contains("schema") ? Grammar::from_schema(request["schema"], text) : Grammar::any_object(text);
+    const Constraint constraint{
+        request.contains("regex")    ? Constraint::Kind::regex
+        : request.contains("marker") ? Constraint::Kind::calls
+                                     : Constraint::Kind::schema,
+        request.contains("regex") ? request["regex"].get<std::string>()
+                                  : dump_json(request.value("schema", Json{{"type", "object"}})),
+        request.value("marker", ""), request.value("unmarked", false), request.value("reasoning_end", "")};
+    if (request.contains("validate")) {
+      const SchemaCheck check(request["schema"]);
+      Json verdicts = Json::array();
+      for (const Json& document : request["validate"])
+        verdicts.push_back(passes([&] { check.require_valid(dump_json(document)); }));
+      return {{"valid", verdicts}};
+    }
+    const auto grammar = std::make_shared<const Grammar>(constraint, text);
     Walker walker(*text, request.value("favour", ""));
     Json result = {{"walks", Json::array()}, {"documents", Json::array()}};
-    for (int i = 0; i < request.value("walks", 0); ++i) result["walks"].push_back(walker.walk(grammar));
+    result["failed_walks"] = Json::array();
+    for (int i = 0; i < request.value("walks", 0); ++i) {
+      const std::string walk = walker.walk(grammar);
+      result[passes([&] { grammar->require_valid(walk); }) ? "walks" : "failed_walks"].push_back(walk);
+    }
     for (const Json& document : request.value("documents", Json::array())) {
       result["documents"].push_back(follow(grammar, *text, document));
     }

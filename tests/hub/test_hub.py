@@ -251,7 +251,9 @@ def test_waits_out_a_rate_limit(hub, user, files):
 
 
 @pytest.mark.parametrize("route", ["/revision/", "/tree/", "/resolve/"])
-@pytest.mark.parametrize("reply", [Reply(404, {}), Reply(401, {}), Reply(200, {}, b"<html>")], ids=["404", "401", "page"])
+@pytest.mark.parametrize(
+    "reply", [Reply(404, {}), Reply(401, {}), Reply(200, {}, b"<html>")], ids=["404", "401", "page"]
+)
 def test_a_route_that_fails_leaves_the_cached_copy(hub, user, files, route, reply):
     hub.publish(REPO, files)
     first = user.run()
@@ -277,7 +279,10 @@ def test_a_mirror_that_serves_transformers_serves_us(hub, user, files, missing):
 )
 def test_what_cannot_run_is_refused_before_its_weights_are_fetched(hub, user, files, config, flags, words):
     hub.publish(REPO, files | {"config.json": json.dumps(json.loads(files["config.json"]) | config).encode()})
-    assert words.lower() in user.error(REPO, *flags).lower() and WEIGHTS not in hub.downloaded()
+    assert (
+        words.lower() in user.error(REPO, *flags, code=2 if "max" in words else 1).lower()
+        and WEIGHTS not in hub.downloaded()
+    )
 
 
 def test_a_gguf_file_by_its_format_and_weights_on_a_branch(hub, user, files):

@@ -179,7 +179,7 @@ REFUSED = [
     (chat(stream=True), "stream"),
     (chat(messages=[]), "messages"),
     (chat([{"type": "image_url", "image_url": {"url": "x.png"}}]), "messages"),
-    (chat(reasoning_effort="high"), "reasoning_effort"),
+    (chat(reasoning_effort="extreme"), "reasoning_effort"),
     (chat(best_of=3), "best_of"),
     (chat(n=129), "n"),
     (chat(max_tokens=0), "max_tokens"),

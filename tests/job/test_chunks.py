@@ -64,4 +64,4 @@ def test_every_sentence_of_squalitys_stories_is_in_exactly_one_part(shop, test_d
         parts = parts_of(story, stored_cuts(shop, f"{number}.jsonl")[0])
         assert shop.read(f"{number}.jsonl")[0]["chunks"] == len(parts) > 2
         for part in parts[:-1]:
-            assert re.search(r"""[.!?:—-]["'”’)_\]]*\s+$""", part), part[-200:]
+            assert re.search(r"""([.!?]["'”’)_\]]*\s|\n\s*\n)\s*$""", part), part[-200:]

@@ -174,14 +174,22 @@ def test_a_mistake_is_named_with_its_line_before_a_model_loads(shop, column, lin
     job = write_job(shop, f'columns:\n  a: {{prompt: "{{text}}", labels: [x, y]}}\n  b: {column}\n')
     process = shop.start("in.csv", "out.csv", *job, model="./no-model")
     log = process.communicate()[1]
-    assert process.returncode in (1, 2) and f"job.yaml, line {line}" in log and words in log.partition(f"line {line}")[2]
+    assert (
+        process.returncode in (1, 2) and f"job.yaml, line {line}" in log and words in log.partition(f"line {line}")[2]
+    )
     assert sorted(path.name for path in shop.folder.iterdir()) == ["in.csv", "job.yaml"]
 
 
 def test_the_published_schema_takes_exactly_the_keys_that_the_program_does(shop, millrace):
     text = millrace("run", "--help").stdout
     sections = text[text.index("\nTables:") : text.index("\nThe run:")] + text[text.index("\nModel:") :]
-    flags = {word[2:] for line in sections.splitlines() if line.startswith("  -") for word in line.split()[:2] if word.startswith("--")}
+    flags = {
+        word[2:]
+        for line in sections.splitlines()
+        if line.startswith("  -")
+        for word in line.split()[:2]
+        if word.startswith("--")
+    }
     keys = {*JOB_SCHEMA["properties"], *JOB_SCHEMA["$defs"]["settings"]["properties"]}
     assert {flag.replace("-", "_") for flag in flags} - keys == {"job"}
     shop.write_csv("in.csv", [("text",), ("a",)])
@@ -202,7 +210,7 @@ def test_the_triage_example_equals_its_columns_run_singly(shop, real_model):
     assert len(job["columns"]) == 4
     for name, column in job["columns"].items():
         asked = [row for row in rows if row[name] is not None]
-        assert 0 < len(asked) and (len(asked) < len(rows)) == ("when" in column)
+        assert len(asked) > 0 and (len(asked) < len(rows)) == ("when" in column)
         shop.write_lines("asked.jsonl", asked)
         flags = ["--system", job["system"], "--prompt", column["prompt"]]
         flags += ["--labels", json.dumps(column["labels"])] if "labels" in column else []

@@ -60,11 +60,13 @@ REQUESTS = {
     "repetition_penalty": (100, lambda n: chat(repetition_penalty=n), "0.01 to 100"),
     "tools": (128, lambda n: chat(tools=functions(n), tool_choice="none"), "at most 128"),
     "nesting": (128, lambda n: chat(metadata=nested(n - 1, lambda inner: [inner], 0)), "128"),
-    "uniqueItems": (64, lambda n: with_schema({"items": {"enum": [*range(n)]}, "uniqueItems": True}), "at most 64"),
-    "multipleOf": (5000, lambda n: with_schema({"type": "integer", "multipleOf": n}), "up to 5000"),
     "a pattern": (16_384, lambda n: with_schema({"pattern": f"^[{'a' * (n - 4)}]$"}), "16384 bytes"),
-    "groups": (64, lambda n: with_schema({"pattern": f"^{'(' * n}a{')' * n}$"}), "64 levels"),
-    "states": (20_000, lambda n: with_schema({"pattern": f"^a{{0,{n - 3}}}$", "maxLength": 9}), "20000 states"),
+    "groups": (64, lambda n: chat(guided_regex=f"{'(' * n}a{')' * n}", max_tokens=9), "64 levels"),
+    "states": (
+        20_000,
+        lambda n: chat(guided_regex=f"|b{{{n - 3}}}", max_tokens=9, logit_bias={"98": -100}),
+        "20000 states",
+    ),
     "a document's nesting": (64, lambda n: with_schema(arrays_of(n)), "no value"),
 }
 

@@ -219,5 +219,7 @@ def test_a_model_without_a_head_refuses_to_generate(millrace, tmp_path):
 def test_gemma_does_not_run_in_float16_unasked(millrace, tmp_path):
     model = save_model(random_model(**GEMMA), tmp_path, torch.float16)
     request = [completion(random_prompt(20, VOCAB, 0))]
-    auto, wide, narrow = (score(millrace, model, request, "--device=cpu", f"--dtype={name}") for name in ("auto", "bfloat16", "float16"))
+    auto, wide, narrow = (
+        score(millrace, model, request, "--device=cpu", f"--dtype={name}") for name in ("auto", "bfloat16", "float16")
+    )
     assert auto == wide != narrow

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "openai/reply_reader.h"
 #include "openai/tool_call_reader.h"
 #include "openai/tools.h"
 #include "serve/multipart.h"
@@ -74,15 +75,15 @@ TEST(ToolCallReader, LosesNothingThatIsNoCall) {
   }
 }
 
-TEST(ToolCallWriter, NumbersCallsAcrossChunksAndCanKeepToOne) {
+TEST(ReplyReader, NumbersCallsAcrossChunksAndCanKeepToOne) {
   const std::string call = R"(<tool_call>{"name": "f", "arguments": {}}</tool_call>)";
   for (const bool several : {true, false}) {
-    const ToolUse use{ToolFormat::qwen, {"f"}, several};
-    ToolCallWriter writer(use, 1);
+    const ResponseFormat format{.tools = ToolUse{ToolFormat::qwen, {"f"}, several}};
+    ReplyReader reader(format, 1);
     Json first;
     Json second;
-    writer.write(call, false, true, first);
-    writer.write(call, true, true, second);
+    describe_reply(reader.feed(call, false), 0, first);
+    describe_reply(reader.feed(call, true), 1, second);
     ASSERT_EQ(second.contains("tool_calls"), several);
     if (!several) continue;
     EXPECT_EQ(second["tool_calls"][0]["index"], 1);

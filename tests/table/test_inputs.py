@@ -48,12 +48,12 @@ def test_inputs_keep_their_order_and_a_pattern_is_sorted(shop):
     assert "*.json" in shop.run("days/*.json", "new.csv", *ASK, code=1)
     assert "a folder that this command reads" in shop.run("days", "days/out.csv", *ASK, code=1)
     shop.write_lines("days/5.csv", ["id,body", "5,e"])
-    assert "days/5.csv" in shop.run("days", "new.csv", *ASK, code=1)
+    assert "days/5.csv" in shop.run("days", "new.csv", *ASK, code=3)
 
 
 def test_documents(shop):
     (shop / "docs").mkdir()
-    texts = {"a.txt": "One,\n\ntwo.".encode(), "b.md": "Drei é".encode("utf-16"), "c.txt": b"caf\xe9"}
+    texts = {"a.txt": b"One,\n\ntwo.", "b.md": "Drei é".encode("utf-16"), "c.txt": b"caf\xe9"}
     for name, data in texts.items():
         (shop / "docs" / name).write_bytes(data)
     shop.run("docs", "out.jsonl", *ASK, "--documents", code=3)

@@ -29,10 +29,16 @@ std::string example_reply(const Question& question, std::string text) {
 }
 
 std::vector<Example> read_examples(const std::filesystem::path& path, const ColumnSpec& column) {
-  std::vector<std::string> names = column.question.prompt.names();
+  PromptTemplate prompt = column.question.prompt;
+  if (!column.question.schema.empty() && prompt.has("schema")) prompt.fix("schema", column.question.schema_text());
+  std::vector<std::string> names = prompt.names();
   names.push_back(column.name.empty() ? "output" : column.name);
   const Input table(
       {.paths = {path}, .wanted_columns = names, .scratch_folder = std::filesystem::temp_directory_path()});
+  if (names_a_value(table.columns(), "schema")) {
+    prompt = column.question.prompt;
+    names.insert(names.erase(names.begin(), names.end() - 1), prompt.names().begin(), prompt.names().end());
+  }
   if (table.rows() == 0 || table.rows() > kMostExamples)
     fail("--examples takes 1 to {} rows, and {} has {}", kMostExamples, table.name(), table.rows());
   std::vector<ValuePath> paths;
@@ -52,7 +58,7 @@ std::vector<Example> read_examples(const std::filesystem::path& path, const Colu
         if (!value) fail("it has no value for {}", names[i]);
         values.push_back(std::move(*value));
       }
-      examples.push_back({column.question.prompt.fill(values), example_reply(column.question, values.back())});
+      examples.push_back({prompt.fill(values), example_reply(column.question, values.back())});
     } catch (const Error& error) {
       fail("--examples: {} of {}: {}", table.place(row), table.name(), error.what());
     }

@@ -23,7 +23,7 @@ using Kind = YamlNode::Kind;
 // These concern the job's files, not a column.
 constexpr std::string_view kFileKeys[] = {"encoding",     "delimiter",     "sheet", "no_header",         "documents",
                                           "trust_quotes", "source_column", "keep",  "no_escape_formulas"};
-constexpr std::string_view kKindKeys[] = {"labels", "schema", "embed"};
+constexpr std::string_view kKindKeys[] = {"labels", "schema", "regex", "embed"};
 
 struct Setting {
   std::vector<std::string> values;  // None: it takes a default away.

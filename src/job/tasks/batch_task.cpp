@@ -85,7 +85,8 @@ class BatchTask final : public JobTask {
                               "\n",
                               start, row, body),
         .hit_limit = answer->finish == FinishReason::length,
-        .repeated_itself = answer->finish == FinishReason::repetition};
+        .repeated_itself = answer->finish == FinishReason::repetition,
+        .has_cut_string = answer->has_cut_string};
   }
 
  private:
@@ -113,10 +114,13 @@ class BatchTask final : public JobTask {
     Need need{.inquiry = {CallInquiry{endpoint, std::string(body_text)}, row}};
     const auto number = [&](std::string_view key) { return spelled_number(body.find(key)); };
     if (endpoint != Endpoint::embeddings) {
-      const std::optional<double> own =
-          number("max_completion_tokens") ? number("max_completion_tokens") : number("max_tokens");
+      const std::optional<double> own = number(number("max_completion_tokens") ? "max_completion_tokens"
+                                               : number("max_output_tokens")   ? "max_output_tokens"
+                                               : number("max_new_tokens")      ? "max_new_tokens"
+                                                                               : "max_tokens");
       const std::optional<int>& given = spec_.batch.calls.max_tokens;
-      if (!own) need.key.limit = given.value_or(endpoint == Endpoint::chat ? -INT32_MAX : -kCompletionsDefaultTokens);
+      if (!own)
+        need.key.limit = given.value_or(endpoint == Endpoint::completions ? -kCompletionsDefaultTokens : -INT32_MAX);
       need.max_tokens = static_cast<int>(
           std::clamp<double>(own.value_or(given.value_or(std::min(-need.key.limit, kUsualMaxTokens))), 0, 1e6));
       need.choices = static_cast<int>(std::clamp<double>(number("n").value_or(1), 1, kMaxChoicesPerPrompt));
@@ -191,8 +195,7 @@ class BatchTask final : public JobTask {
     }
     const Json& url = member_or_null(line, "url");
     const auto endpoint = url.is_string() ? find_endpoint(url.get_ref<const std::string&>()) : std::nullopt;
-    if (!endpoint)
-      refuse_line("invalid_url", "url", "'url' must be /v1/chat/completions, /v1/completions or /v1/embeddings");
+    if (!endpoint) refuse_line("invalid_url", "url", "'url' must be one of " + endpoint_list());
     if (spec_.batch.endpoint && endpoint != spec_.batch.endpoint)
       refuse_line("invalid_url", "url", "'url' is not the batch's endpoint");
     if (!member_or_null(line, "body").is_object()) {

@@ -68,6 +68,13 @@ class ColumnPlanner {
     return {name, {static_cast<size_t>(std::ranges::find(unknown_names_, fold_name(name)) - unknown_names_.begin())}};
   }
 
+  // A column of that name comes first.
+  void show_schema(const ColumnSpec& spec, Question& question) const {
+    if (question.schema.empty() || !question.prompt.has("schema") || find_answer(specs_, spec, "schema")) return;
+    if (input_columns_ == nullptr || !names_a_value(*input_columns_, "schema"))
+      question.prompt.fix("schema", question.schema_text());
+  }
+
   void check_answer_use(const Reference& reference) const {
     const ColumnSpec& other = specs_[reference.path.column];
     if (other.question.wanted == Wanted::vector && reference.field == Field::value)
@@ -105,6 +112,7 @@ class ColumnPlanner {
   void resolve_reduce(const ColumnSpec& spec, const Question& question, Column& column) {
     Question reduce = question;
     reduce.prompt = *spec.reduce;
+    show_schema(spec, reduce);
     reduce.examples.clear();
     reduce.shortened.clear();
     for (const std::string& name : reduce.prompt.names()) {
@@ -119,6 +127,7 @@ class ColumnPlanner {
     Column column{.spec = &spec};
     Question question = spec.question;
     at_key(spec, "prompt", [&] {
+      show_schema(spec, question);
       for (const std::string& name : question.prompt.names()) {
         const std::string_view hint = name.find_first_of("\":") != name.npos ? " (write {{ and }} for braces)" : "";
         column.values.push_back(refer(spec, name, fmt::format("{{{}}} in --prompt{}", name, hint)));
@@ -190,7 +199,8 @@ class ColumnPlanner {
 std::vector<Field> fields_of(const ColumnSpec& column) {
   const Question& question = column.question;
   std::vector<Field> fields = {Field::value};
-  if (question.wanted == Wanted::text || column.name.empty()) fields.push_back(Field::finish_reason);
+  const bool may_cut_string = question.schema.find("\"maxLength\"") != std::string::npos;
+  if (question.wanted == Wanted::text || may_cut_string || column.name.empty()) fields.push_back(Field::finish_reason);
   if (question.wanted == Wanted::label) fields.push_back(Field::confidence);
   if (question.overflow == Overflow::truncate) fields.push_back(Field::truncated);
   if (question.overflow == Overflow::split) fields.push_back(Field::chunks);

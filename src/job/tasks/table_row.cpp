@@ -232,7 +232,7 @@ std::string field_json(const ColumnResult& result, Field field) {
   if (result.state != ColumnState::done) return "";
   switch (field) {
     case Field::finish_reason:
-      return json_string(finish_name(answer.finish));
+      return json_string(finish_name(answer));
     case Field::confidence:
       return answer.confidence ? dump_json(*answer.confidence) : "";
     case Field::truncated:

@@ -142,6 +142,7 @@ class TableTask final : public JobTask {
   void note_result(size_t index, const TableRow& cells, const ColumnResult& result, RenderedRow& rendered) const {
     if (result.state == ColumnResult::State::done) {
       rendered.hit_limit |= result.answer.finish == FinishReason::length;
+      rendered.has_cut_string |= result.answer.has_cut_string;
       rendered.repeated_itself |= result.answer.finish == FinishReason::repetition;
       rendered.truncated |= result.answer.truncated;
     }
