@@ -145,7 +145,7 @@ constexpr ForeignFlag kRefusedFlags[] = {
     {"--rope-theta X", kFromConfig},
     {"--hf-overrides JSON", kFromConfig},
     {"--speculative-config JSON", "there is no speculative decoding"},
-    {"--reasoning-parser NAME", "reasoning stays in the message's content"},
+    {"--reasoning-parser NAME", "the marks of reasoning are read from the chat template"},
     {"--response-role ROLE", "answers have the role \"assistant\"", "assistant"},
     {"--download-dir DIR", "set HF_HOME instead"},
 };
