@@ -14,6 +14,6 @@ columns:
     prompt: "Message: {text}\n\nGive the amount of money and its currency as JSON."
     schema: money.json
   reply:
-    when: {intent: [card], intent_confidence: {above: 0.4}}
+    when: {urgent: No, urgent_confidence: {above: 0.55}}
     prompt: "Message: {text}\n\nWrite one polite sentence in reply to this {intent} message."
     max_tokens: 40

@@ -99,11 +99,18 @@ void SchemaCheck::require_valid(std::string_view document) const {
 
 struct Grammar::State : CompiledConstraint {
   State(const Constraint& constraint, std::shared_ptr<const TextModel> model)
-      : CompiledConstraint(constraint), kind(constraint.kind), text(std::move(model)), masks(rules, *text) {}
+      : CompiledConstraint(constraint), kind(constraint.kind), text(std::move(model)), masks(rules, *text) {
+    for (Token token = 0; rules.has_free_names && token < text->tokenizer().size(); ++token) {
+      const std::string_view bytes = text->tokenizer().bytes(token);
+      const size_t start = bytes.find(", \"");
+      if (start != bytes.npos && bytes.find('"', start + 3) != bytes.npos) whole_key_tokens.push_back(token);
+    }
+  }
 
   Kind kind;
   std::shared_ptr<const TextModel> text;
   grammar::MaskCache masks;
+  std::vector<Token> whole_key_tokens;  // They can hold all of a later key, with its comma. There are few.
 };
 
 Grammar::Grammar(const Constraint& constraint, std::shared_ptr<const TextModel> text) {
@@ -128,7 +135,8 @@ void Grammar::require_valid(std::string_view reply) const {
     reply = trim_spaces(reply);
     const size_t end = std::min(skip_json_value(reply, 0), reply.size());
     // Masks that are exact can err only by a key that comes twice, which parsing finds.
-    require_meets(schema, state_->rules.is_exact ? Json(true) : part, reply.substr(0, end));
+    const Json anything = true;
+    require_meets(schema, state_->rules.is_exact ? anything : part, reply.substr(0, end));
     reply.remove_prefix(end);
   };
   const bool starts_marked = calls && trim_spaces(reply).starts_with(calls->marker);
@@ -154,7 +162,11 @@ struct GrammarMatcher::State {
   const std::vector<Token>& repeating_tokens() {
     if (repeating) return *repeating;
     std::vector<Token>& tokens = repeating.emplace();
-    if (keys.is_empty()) return tokens;
+    for (const Token token : shared->whole_key_tokens) {
+      if (!grammar::is_outside_document(position) &&
+          !grammar::UsedKeys(keys).read(shared->text->tokenizer().bytes(token)))
+        tokens.push_back(token);
+    }
     for (const std::string& rest : keys.repeats())
       shared->text->tokenizer().trie().add_tokens_starting_with(rest, tokens);
     if (tokens.empty()) return tokens;

@@ -50,6 +50,16 @@ struct Scientific {
 };
 
 Scientific to_scientific(const Decimal& decimal) {
+  // Such a bound came as a double, whose shortest spelling is the usual one although it is not its exact value.
+  if (decimal.whole.size() > kWholeDigits + 1) {
+    std::array<char, 32> buffer{};
+    const std::string text(
+        buffer.data(),
+        std::to_chars(buffer.begin(), buffer.end(), std::stod(decimal.whole), std::chars_format::scientific).ptr);
+    std::string digits = text.substr(0, text.find('e'));
+    std::erase(digits, '.');
+    return {digits, std::stoi(text.substr(text.find('e') + 1))};
+  }
   const std::string all = decimal.whole + decimal.fraction;
   const size_t first = all.find_first_not_of('0');
   if (first == std::string::npos) return {};

@@ -15,11 +15,7 @@ constexpr std::string_view kReplyBlanks = " \t\r\n";
 }  // namespace
 
 ReplyReader::ReplyReader(const ResponseFormat& format, uint64_t key)
-    : format_(&format),
-      key_(key),
-      phase_(format.reasoning == Reasoning::none   ? Phase::answer
-             : format.reasoning == Reasoning::open ? Phase::opened
-                                                   : Phase::start) {
+    : format_(&format), key_(key), phase_(format.reasoning == Reasoning::none ? Phase::answer : Phase::start) {
   if (format.tools) tools_.emplace(format.tools->format, format.tools->names);
 }
 
@@ -37,7 +33,7 @@ std::string ReplyReader::take_reasoning(bool last) {
       held_ = std::string(text.substr(marks.open.size()));
       phase_ = Phase::opened;
     } else if (last || !marks.open.starts_with(text)) {
-      phase_ = Phase::answer;
+      phase_ = format_->reasoning == Reasoning::open ? Phase::opened : Phase::answer;
     }
   }
   if (phase_ == Phase::opened) skip_blanks(Phase::reasoning);

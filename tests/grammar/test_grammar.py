@@ -233,9 +233,10 @@ def test_nullable_allows_null(probe, toy_model):
 
 
 def test_a_key_cannot_come_twice(probe, folder):
-    schema = {"propertyNames": {"pattern": "^[ab]{0,2}c?$"}, "additionalProperties": {"$ref": "#"}, "maxProperties": 3}
+    keys = {"propertyNames": {"pattern": "^[ab]{0,2}c?$"}, "maxProperties": 3}
+    schema = keys | {"additionalProperties": keys | {"additionalProperties": {"type": "boolean"}}}
     result = probe(folder, schema=schema, walks=300, favour=",a")
-    assert len(result["walks"]) > 250  # The others were left with no key to write.
+    assert len(result["walks"]) > 200  # The others were left with no key to write.
     for text in result["walks"]:
         json.loads(text, object_pairs_hook=lambda pairs: len(dict(pairs)) == len(pairs) or pytest.fail(str(pairs)))
     documents = [

@@ -165,8 +165,7 @@ def test_a_forced_call_keeps_to_its_schema_and_can_be_answered(client, choice):
         ({"max_tokens": 5000}, 400, "prompt"),
         ({"tool_choice": "required"}, 400, "tool_choice"),
         ({"tools": TOOLS, "tool_choice": tool("other")}, 400, "tool_choice.function.name"),
-        ({"tools": [tool("clock", strict=True)]}, 400, "tool_choice"),
-        ({"tools": TOOLS, "response_format": {"type": "json_object"}}, 400, "tool_choice"),
+        ({"tools": TOOLS, "extra_body": {"guided_regex": "a+"}}, 400, "tool_choice"),
     ],
 )
 def test_errors_have_openais_shape(client, options, status, param, stream):

@@ -86,7 +86,7 @@ def test_responses_with_reasoning_and_a_call_streamed_and_whole(scripted):
     assert kinds[:3] == ["created", "in_progress", "output_item.added"] and kinds[-1] == "completed"
     for response in (streamed, scripted.responses.parse(**request)):
         reasoning, call = response.output
-        assert (reasoning.content[0].text, response.usage.output_tokens_details.reasoning_tokens) == ("Hm", 2)
+        assert (reasoning.content[0].text, response.usage.output_tokens_details.reasoning_tokens) == ("Hm", 3)
         assert isinstance(call.parsed_arguments, Weather)
     result = {"type": "function_call_output", "call_id": call.call_id, "output": "Rain"}
     later = scripted.responses.create(
@@ -223,7 +223,7 @@ def test_vllms_fields_about_the_prompt(client):
 def test_other_servers_call_ids_suit_mistrals_template(build_dir, tmp_path):
     template = """{# [TOOL_CALLS] #}{% for m in messages %}{% for id in
         (m.tool_calls or []) | map(attribute='id') | list
-        + ([m.tool_call_id] if m.role == 'tool' else []) %}{{ id }} {% endfor %}{% endfor %}"""
+        + ([m.tool_call_id] if m.role == 'tool' else []) %}{{ id }} {% endfor %}{{ m.content or '' }}{% endfor %}"""
     call = {"id": "call_Ab12cd34", "type": "function", "function": {"name": "f", "arguments": "{}"}}
     turns = [
         *user_turn("Hi"),
@@ -234,4 +234,5 @@ def test_other_servers_call_ids_suit_mistrals_template(build_dir, tmp_path):
         body = server.request(
             "POST", "/v1/chat/completions", {"messages": turns, "max_tokens": 1, "return_token_ids": True}
         )[1]
-    assert re.fullmatch(rb"([0-9A-Za-z]{9} )\1", bytes(body["prompt_token_ids"]))
+    assert "error" not in body, body
+    assert re.fullmatch(rb"Hi([0-9A-Za-z]{9} )\1", bytes(body["prompt_token_ids"]))
