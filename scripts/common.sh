@@ -110,6 +110,6 @@ run_tests() {
   ctest --preset "$1" --parallel "${CTEST_PARALLEL_LEVEL:-2}" || status=$?
   set_up_llama_cpp
   step "Python tests ($1)"
-  MILLRACE_BUILD=build/$1 "$venv/bin/python" -m pytest -q "${@:2}" || status=$?
+  MILLRACE_BUILD=build/$1 "$venv/bin/python" -m pytest -q --numprocesses=2 "${@:2}" || status=$?
   return "$status"
 }

@@ -1,6 +1,8 @@
 #include "grammar/json_values.h"
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <cmath>
 #include <limits>
 #include <string_view>
@@ -42,12 +44,37 @@ bool are_same_value(const Json& a, const Json& b) {
   });
 }
 
+namespace {
+
+// A number's magnitude as it is written: digits that do not end in 0, times a power of ten.
+std::pair<uint64_t, int> as_decimal(const Json& number) {
+  std::array<char, 32> buffer{};
+  std::string text =
+      number.is_number_float()
+          ? std::string(
+                buffer.data(),
+                std::to_chars(buffer.begin(), buffer.end(), number.get<double>(), std::chars_format::scientific).ptr)
+          : dump_json(number) + "e0";
+  const size_t mark = text.find('e');
+  int exponent =
+      std::stoi(text.substr(mark + 1)) - (text.find('.') < mark ? static_cast<int>(mark - text.find('.') - 1) : 0);
+  text.resize(mark);
+  std::erase_if(text, [](char letter) { return letter == '.' || letter == '-'; });
+  uint64_t digits = std::stoull(text);
+  for (; digits > 0 && digits % 10 == 0; digits /= 10) ++exponent;
+  return {digits, exponent};
+}
+
+}  // namespace
+
+// In decimal, where 0.07 is a multiple of 0.01.
 bool is_multiple(const Json& number, const Json& step) {
-  const auto value = number.get<long double>();
-  if (type_bit_of(step) == kIntegerBit) return std::fmod(value, step.get<long double>()) == 0;
-  // Each of the two is within half a unit in the last place of what was written.
-  const long double quotient = value / step.get<long double>();
-  return std::abs(quotient - std::round(quotient)) <= 2 * std::numeric_limits<double>::epsilon() * std::abs(quotient);
+  const auto [digits, exponent] = as_decimal(number);
+  const auto [step_digits, step_exponent] = as_decimal(step);
+  if (digits == 0 || exponent < step_exponent) return digits == 0;
+  __extension__ unsigned __int128 rest = digits % step_digits;
+  for (int place = step_exponent; place < exponent; ++place) rest = rest * 10 % step_digits;
+  return rest == 0;
 }
 
 }  // namespace millrace::grammar

@@ -50,8 +50,9 @@ struct Scientific {
 };
 
 Scientific to_scientific(const Decimal& decimal) {
-  // Such a bound came as a double, whose shortest spelling is the usual one although it is not its exact value.
-  if (decimal.whole.size() > kWholeDigits + 1) {
+  // A large double's usual spelling is its shortest, which is not its exact value.
+  if (decimal.whole.size() > kExactDigits && decimal.fraction.empty() &&
+      fmt::format("{:.0f}", std::stod(decimal.whole)) == decimal.whole) {
     std::array<char, 32> buffer{};
     const std::string text(
         buffer.data(),

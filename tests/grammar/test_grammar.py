@@ -183,7 +183,8 @@ def check(probe, folder, schema, documents, walks=60, favour="", is_exact=True):
 
 @pytest.mark.parametrize("name", CASES)
 def test_schemas(name, probe, folder):
-    check(probe, folder, *CASES[name], favour="\\u[{,")
+    # A key that has its full length and is one of the earlier ones has no way on, and fails at the end.
+    check(probe, folder, *CASES[name], favour="\\u[{,", is_exact=name != "map")
 
 
 # The same, where masks let some invalid documents through, which the validator then stops.

@@ -223,7 +223,8 @@ def test_vllms_fields_about_the_prompt(client):
 def test_other_servers_call_ids_suit_mistrals_template(build_dir, tmp_path):
     template = """{# [TOOL_CALLS] #}{% for m in messages %}{% for id in
         (m.tool_calls or []) | map(attribute='id') | list
-        + ([m.tool_call_id] if m.role == 'tool' else []) %}{{ id }} {% endfor %}{{ m.content or '' }}{% endfor %}"""
+        + ([m.tool_call_id] if m.role == 'tool' else []) %}{{ id }} {% endfor %}{{ m.content or '' }}{{
+        (m.tool_calls or []) | map(attribute='function') | map(attribute='name') | join }}{% endfor %}"""
     call = {"id": "call_Ab12cd34", "type": "function", "function": {"name": "f", "arguments": "{}"}}
     turns = [
         *user_turn("Hi"),
@@ -235,4 +236,4 @@ def test_other_servers_call_ids_suit_mistrals_template(build_dir, tmp_path):
             "POST", "/v1/chat/completions", {"messages": turns, "max_tokens": 1, "return_token_ids": True}
         )[1]
     assert "error" not in body, body
-    assert re.fullmatch(rb"Hi([0-9A-Za-z]{9} )\1", bytes(body["prompt_token_ids"]))
+    assert re.fullmatch(rb"Hi([0-9A-Za-z]{9} )f\1", bytes(body["prompt_token_ids"]))
