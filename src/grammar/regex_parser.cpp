@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/names.h"
+#include "grammar/category_names.h"
 #include "grammar/regex.h"
 #include "text/split_pattern.h"
 #include "text/unicode.h"
@@ -266,7 +267,7 @@ class RegexParser {
     const std::string property = "\\p" + std::string(rest_.substr(0, end + 1));
     rest_.remove_prefix(end + 1);
     // PCRE2 ignores case and underscores. With those gone there are only so many classes, and each is worked out once.
-    std::string plain = property;
+    std::string plain = with_short_categories(property);
     std::erase(plain, '_');
     for (char& letter : plain) letter = static_cast<char>(std::tolower(letter));
     try {

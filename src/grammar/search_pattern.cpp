@@ -7,6 +7,7 @@
 #include <new>
 
 #include "base/error.h"
+#include "grammar/category_names.h"
 
 namespace millrace::grammar {
 namespace {
@@ -16,7 +17,8 @@ constexpr uint32_t kMostMatchKibibytes = 64 << 10;
 
 }  // namespace
 
-SearchPattern::SearchPattern(std::string_view source) {
+SearchPattern::SearchPattern(std::string_view expression) {
+  const std::string source = with_short_categories(expression);
   constexpr uint32_t kOptions = PCRE2_UTF | PCRE2_UCP | PCRE2_ALT_BSUX | PCRE2_DOLLAR_ENDONLY | PCRE2_NEVER_BACKSLASH_C;
   int error = 0;
   PCRE2_SIZE offset = 0;

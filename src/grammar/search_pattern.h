@@ -8,7 +8,7 @@ namespace millrace::grammar {
 
 class SearchPattern {
  public:
-  explicit SearchPattern(std::string_view source);  // Throws Error.
+  explicit SearchPattern(std::string_view expression);  // Throws Error.
 
   // Whether it matches anywhere in `text`, which is UTF-8. Throws Error if that takes too long to find out.
   bool is_found_in(std::string_view text) const;

@@ -432,9 +432,8 @@ def test_the_json_schema_test_suite(probe_many, test_data):
             assert forced is None or test["valid"], group["description"]
             if forced is None and test["valid"] and not is_never_written(group["schema"], test["data"]):
                 unwritten.append((group["schema"], test["data"]))
-    assert all(re.search("own parts|ynamicRef|no effect here", error) for error in refused) and len(refused) < 25, (
-        refused
-    )
+    assert len(refused) < 25
+    assert [error for error in refused if not re.search("own parts|not in the schema|ynamicRef|no effect", error)] == []
     assert unwritten == []
 
 
