@@ -1,4 +1,5 @@
 // millrace tokenize: shows what the model will see.
+#include <climits>
 #include <cstdio>
 #include <iostream>
 #include <string>
@@ -62,10 +63,11 @@ class TokenizeCommand final : public Command {
     }
     if (line.is_array() && !line.empty() && line[0].is_number()) return decode(model.tokenizer(), line);
     if (line.is_array()) return convert_chat(model, line, {});
-    if (!line.contains("messages") && !line.contains("prompt")) {
-      fail("expected a string, an array of messages or of ids, or an object with messages or a prompt");
+    if (!line.contains("messages") && !line.contains("prompt") && !line.contains("text")) {
+      fail("expected a string, an array of messages or of ids, or an object with messages, a prompt or a text");
     }
     Fields fields(line);
+    if (fields.string("text") != nullptr) return convert_texts(model, fields);
     if (const Json* messages = fields.any("messages")) {
       const ChatOptions options{.tools = fields.any("tools"),
                                 .template_kwargs = fields.any("chat_template_kwargs"),
@@ -79,6 +81,18 @@ class TokenizeCommand final : public Command {
     fields.refuse_unread();
     const Json tokens = model.encode_prompt(*prompt);
     return prints_text_ ? decode(model.tokenizer(), tokens) : tokens;
+  }
+
+  Json convert_texts(const TextModel& model, Fields& fields) const {
+    const std::string* pair = fields.string("pair");
+    const FramedText framed =
+        model.encode_texts(*fields.string("text"), pair != nullptr ? std::optional<std::string_view>(*pair) : std::nullopt,
+                           fields.integer("truncate", 1, INT_MAX));
+    fields.refuse_unread();
+    if (prints_text_) return decode(model.tokenizer(), framed.tokens);
+    std::vector<int> types(framed.second_text, 0);
+    types.resize(framed.tokens.size(), framed.second_text > 0 ? 1 : 0);
+    return {{"ids", framed.tokens}, {"types", types}, {"cut", framed.cut_tokens}};
   }
 
   Json convert_chat(const TextModel& model, const Json& messages, const ChatOptions& options) const {

@@ -41,7 +41,7 @@ struct GgufPieces {
 };
 
 // One for each row of the embeddings.
-GgufPieces list_pieces(const BpeModel& model, int rows) {
+GgufPieces list_pieces(const WordModel& model, int rows) {
   GgufPieces pieces;
   const Vocabulary& vocabulary = model.vocabulary;
   for (Token id = 0; id < rows; ++id) {
@@ -73,7 +73,7 @@ struct RankedMerge {
 };
 
 // Every pair that merges, first to last.
-std::vector<RankedMerge> list_merges(const BpeModel& model) {
+std::vector<RankedMerge> list_merges(const WordModel& model) {
   std::vector<RankedMerge> merges;
   const Vocabulary& vocabulary = model.vocabulary;
   for (Token id = 0; id < vocabulary.size(); ++id) {

@@ -3,27 +3,6 @@
 #include "text/unicode.h"
 
 namespace millrace {
-namespace {
-
-size_t white_space_before(std::string_view text, size_t position, size_t limit) {
-  while (position > limit) {
-    const size_t start = unicode::previous(text, position);
-    if (!unicode::is_white_space(unicode::decode(text, start).code)) break;
-    position = start;
-  }
-  return position;
-}
-
-size_t white_space_after(std::string_view text, size_t position) {
-  while (position < text.size()) {
-    const unicode::Decoded character = unicode::decode(text, position);
-    if (!unicode::is_white_space(character.code)) break;
-    position += character.size;
-  }
-  return position;
-}
-
-}  // namespace
 
 void AddedTokenFinder::add(const AddedToken& token) {
   if (token.text.empty()) return;
@@ -55,11 +34,11 @@ void AddedTokenFinder::split(std::string_view text, const std::function<bool(siz
     }
     if (longest == nullptr) continue;
 
-    const size_t text_end = longest->strip_left ? white_space_before(text, begin, done) : begin;
+    const size_t text_end = longest->strip_left ? unicode::skip_white_space_back(text, begin, done) : begin;
     if (text_end > done) on_text(done, text_end);
     tokens.push_back(longest->id);
     done = begin + longest->text.size();
-    if (longest->strip_right) done = white_space_after(text, done);
+    if (longest->strip_right) done = unicode::skip_white_space(text, done);
     begin = done - 1;
   }
   if (done < text.size()) on_text(done, text.size());

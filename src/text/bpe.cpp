@@ -16,7 +16,7 @@ struct Bpe::Symbol {
   Merge with_next;
 };
 
-Bpe::Bpe(BpeModel model) : model_(std::move(model)), reach_(model_.vocabulary.size()) {
+Bpe::Bpe(WordModel model) : WordEncoder(std::move(model)), reach_(model_.vocabulary.size()) {
   for (int byte = 0; byte < 256; ++byte) byte_pieces_[byte] = find_piece(std::string(1, static_cast<char>(byte)));
 }
 
@@ -43,11 +43,6 @@ void Bpe::encode(std::string_view word, std::vector<Token>& tokens) const {
     const bool reached = tokens.size() == before + 1 && tokens.back() == whole;
     reach_[whole].store(reached ? Reach::reached : Reach::missed, std::memory_order_relaxed);
   }
-}
-
-Token Bpe::find_piece(std::string_view bytes) const {
-  const Token token = model_.vocabulary.find(bytes);
-  return token == kAbsentToken || model_.vocabulary.kind(token) == Vocabulary::Kind::control ? kAbsentToken : token;
 }
 
 void Bpe::split(std::string_view word, std::vector<Symbol>& symbols) const {

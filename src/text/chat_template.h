@@ -20,6 +20,7 @@ class ChatTemplate {
   ChatTemplate(std::string_view source, jinja::Dict variables);
 
   MarkedText render(Conversation conversation, const ChatOptions& options) const;
+  MarkedText render_as_given(const Conversation& conversation, const ChatOptions& options) const;  // With no such care.
 
   bool shows_tools() const { return template_.mentions("tools"); }
 
@@ -27,7 +28,6 @@ class ChatTemplate {
   bool asks_for_thinking(const Json* kwargs) const;
 
  private:
-  MarkedText render_as_given(const Conversation& conversation, const ChatOptions& options) const;
   MarkedText render_unfinished(Conversation conversation, const ChatOptions& options) const;
   bool drops_probe(const Conversation& conversation) const;
   bool shows_each_system_message_once(Conversation conversation, const ChatOptions& options) const;

@@ -259,6 +259,20 @@ std::vector<Token> TextModel::encode_document(std::string_view text) const {
   return tokens;
 }
 
+FramedText TextModel::encode_texts(std::string_view first, std::optional<std::string_view> second,
+                                   std::optional<int> limit) const {
+  const auto encode = [this](std::string_view text) { return state_->encode(MarkedText(std::string(text), true)); };
+  const std::vector<Token> others = second ? encode(*second) : std::vector<Token>();
+  return tokenizer().frame(encode(first), second ? std::optional(std::span(others)) : std::nullopt, limit);
+}
+
+std::vector<Token> TextModel::encode_query_and_document(std::string instruction, std::string query,
+                                                        std::string document) const {
+  Conversation conversation = {{"query", std::move(query)}, {"document", std::move(document)}};
+  if (!instruction.empty()) conversation.insert(conversation.begin(), {"system", std::move(instruction)});
+  return state_->encode(state_->template_for(false).render_as_given(conversation, {}));
+}
+
 std::vector<Token> TextModel::encode_chat(const Json& messages, const ChatOptions& options) const {
   return state_->encode(state_->render(messages, options));
 }

@@ -81,6 +81,13 @@ class TextModel {
   // A user's text by itself, as for an embedding: BOS likewise, but control tokens' spellings stay text.
   std::vector<Token> encode_document(std::string_view text) const;
 
+  // The same for one text or a pair, cut to `limit` tokens if there is one.
+  FramedText encode_texts(std::string_view first, std::optional<std::string_view> second,
+                          std::optional<int> limit = {}) const;
+
+  // A reranker's prompt, from a chat template that takes the roles `query` and `document`.
+  std::vector<Token> encode_query_and_document(std::string instruction, std::string query, std::string document) const;
+
   // `messages` is OpenAI's array, as the client sent it: these check it and throw Error (invalid_request).
   std::vector<Token> encode_chat(const Json& messages, const ChatOptions& options = {}) const;
   ChatPrompt encode_chat_prompt(const Json& messages, const ChatOptions& options = {}) const;

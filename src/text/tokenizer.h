@@ -11,6 +11,7 @@
 
 #include "base/bytes.h"
 #include "base/dtype.h"
+#include "text/frame.h"
 #include "text/marked_text.h"
 
 namespace millrace {
@@ -22,7 +23,7 @@ using FileSource = std::function<std::optional<Bytes>(const std::string& name)>;
 
 class Tokenizer {
  public:
-  // Whether there is a tokenizer.json, a tokenizer.model, or a vocab.json with its merges.txt.
+  // Whether there is a tokenizer.json, a tokenizer.model, a vocab.txt, or a vocab.json with its merges.txt.
   static bool exists(const FileSource& files);
 
   // Reads the first of those, and tokenizer_config.json. Throws, naming it, for a feature that is not supported.
@@ -41,6 +42,10 @@ class Tokenizer {
 
   // Puts BOS before and EOS after `tokens` where the tokenizer's files ask for them and they are not there yet.
   void add_bos_and_eos(std::vector<Token>& tokens) const;
+
+  // One text or a pair, within the control tokens that the files ask for. See put_in_frame.
+  FramedText frame(std::span<const Token> first, std::optional<std::span<const Token>> second,
+                   std::optional<int> limit) const;
 
   std::optional<Token> bos() const;
   std::optional<Token> eos() const;

@@ -20,7 +20,7 @@ std::string token_spelling(const Json& token) {
 }
 
 TokenizerSpec read_vocabulary_file(const FileSource& files, const Json& config) {
-  if (const auto file = files("tokenizer.json")) return read_tokenizer_json(without_byte_order_mark(*file));
+  if (const auto file = files("tokenizer.json")) return read_tokenizer_json(without_byte_order_mark(*file), config);
   if (const auto file = files("tokenizer.model")) {
     if (looks_like_ranks(file->text())) return read_ranks(file->text());
     TokenizerSpec spec = read_sentencepiece(file->text());
@@ -30,10 +30,12 @@ TokenizerSpec read_vocabulary_file(const FileSource& files, const Json& config) 
     }
     return spec;
   }
+  if (const auto file = files("vocab.txt"))
+    return read_word_list(without_byte_order_mark(*file), config, read_config(files, "config.json"));
   const auto vocab = files("vocab.json");
   const auto merges = files("merges.txt");
   if (!vocab || !merges) {
-    fail("the model has no tokenizer: it needs a tokenizer.json, a tokenizer.model, or a vocab.json and a merges.txt");
+    fail("the model has no tokenizer: it needs a tokenizer.json, a tokenizer.model, a vocab.txt, or a vocab.json and a merges.txt");
   }
   if (config.value("add_prefix_space", Json()) == true) {
     fail("tokenizer_config.json: add_prefix_space is not supported for byte-level tokenizers");
@@ -67,14 +69,14 @@ AddedTokensById collect_added_tokens(const FileSource& files, const Json& config
 }
 
 // A token that the config names is a control token, whatever the vocabulary says.
-std::optional<Token> make_control(const std::string& text, const Vocabulary& vocabulary, AddedTokensById& added) {
+std::optional<Token> make_control(const std::string& text, const WordModel& model, AddedTokensById& added) {
   if (text.empty()) return std::nullopt;
   for (auto& [id, token] : added) {
     if (token.text != text) continue;
     token.control = true;
     return id;
   }
-  const Token id = vocabulary.find(text);
+  const Token id = model.vocabulary.find(token_bytes(model, text));
   if (id == kAbsentToken) {
     fail("tokenizer_config.json names the token {}, which the vocabulary lacks: the files are of different models",
          text);
@@ -85,18 +87,19 @@ std::optional<Token> make_control(const std::string& text, const Vocabulary& voc
 
 void apply_config(const FileSource& files, const Json& config, TokenizerSpec& spec) {
   AddedTokensById added = collect_added_tokens(files, config, spec);
-  const Vocabulary& vocabulary = spec.model.vocabulary;
   for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
-    for (const Json& token : config.value(key, Json::array())) make_control(token_spelling(token), vocabulary, added);
+    for (const Json& token : config.value(key, Json::array())) make_control(token_spelling(token), spec.model, added);
   }
   const auto configure = [&](const std::string& name, std::optional<Token>& token, bool& adds) {
-    const auto named = make_control(configured_token(config, name), vocabulary, added);
+    const auto named = make_control(configured_token(config, name), spec.model, added);
     if (named && !(token && adds)) token = named;  // What the vocabulary's own file adds stays as it is.
     if (const Json flag = config.value("add_" + name, Json()); flag.is_boolean()) adds = flag;
     adds = adds && token.has_value();
   };
-  configure("bos_token", spec.bos, spec.adds_bos);
-  configure("eos_token", spec.eos, spec.adds_eos);
+  if (!spec.has_bert_frame) {
+    configure("bos_token", spec.bos, spec.adds_bos);
+    configure("eos_token", spec.eos, spec.adds_eos);
+  }
 
   spec.added.clear();
   for (auto& [id, token] : added) spec.added.push_back(std::move(token));
@@ -115,7 +118,7 @@ void enter_added_tokens(TokenizerSpec& spec) {
 }
 
 // Gemma's files leave out a fallback byte for which there is an ordinary piece.
-void complete_fallback_bytes(BpeModel& model) {
+void complete_fallback_bytes(WordModel& model) {
   for (size_t byte = 0; byte < model.fallback_bytes.size(); ++byte) {
     Token& token = model.fallback_bytes[byte];
     if (token == kAbsentToken) token = model.vocabulary.find(std::string(1, static_cast<char>(byte)));
@@ -135,6 +138,11 @@ void append_without_space_marks(std::string& out, std::string_view text) {
     text.remove_prefix(mark + kSpaceMark.size());
   }
   out += text;
+}
+
+std::string token_bytes(const WordModel& model, std::string_view spelling) {
+  if (model.kind != WordModel::Kind::word_piece) return std::string(spelling);
+  return spelling.size() > 2 && spelling.starts_with("##") ? std::string(spelling.substr(2)) : " " + std::string(spelling);
 }
 
 int fallback_byte(std::string_view piece) {

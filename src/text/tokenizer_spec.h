@@ -8,7 +8,9 @@
 
 #include "base/json_fwd.h"
 #include "text/added_tokens.h"
-#include "text/bpe.h"
+#include "text/frame.h"
+#include "text/normalizer.h"
+#include "text/word_model.h"
 #include "text/tokenizer.h"
 
 namespace millrace {
@@ -24,11 +26,16 @@ enum class DummyPrefix {
   first_or_if_missing,
 };
 
+// Where words end before any pattern is applied. The white space is dropped.
+enum class WordBreaks { none, white_space, white_space_and_punctuation };
+
 struct TokenizerSpec {
-  BpeModel model;
+  WordModel model;
   std::vector<AddedToken> added;
 
-  bool nfc = false;
+  Normalizer normalizer;
+  bool nfc = false;  // It has that step.
+  WordBreaks word_breaks = WordBreaks::none;
   DummyPrefix dummy_prefix = DummyPrefix::never;
   bool strips_leading_space = false;
 
@@ -39,6 +46,8 @@ struct TokenizerSpec {
   std::optional<Token> eos;
   bool adds_bos = false;
   bool adds_eos = false;
+  bool has_bert_frame = false;  // The config's word on BOS and EOS does not count.
+  Frame pair_frame;             // Empty: two texts follow one another within BOS and EOS.
 };
 
 // SentencePiece's U+2581, which stands for a space.

@@ -16,6 +16,11 @@ struct CodeRow {
   char32_t third = 0;
 };
 
+struct TextRow {
+  char32_t code = 0;
+  const char* text = nullptr;
+};
+
 #include "unicode_tables.inc"
 
 // Hangul syllables are composed by arithmetic, from a leading consonant, a vowel and an optional tail.
@@ -97,6 +102,45 @@ void compose_all(std::vector<Character>& characters) {
   characters.resize(kept);
 }
 
+void split_syllables(std::vector<Character>& characters) {
+  for (const Character character : std::exchange(characters, {})) {
+    const char32_t index = character.code - kSyllables;
+    if (index >= kLeadCount * kVowelCount * kTailCount) {
+      characters.push_back(character);
+      continue;
+    }
+    characters.push_back({kLeads + index / (kVowelCount * kTailCount)});
+    characters.push_back({kVowels + index / kTailCount % kVowelCount});
+    if (index % kTailCount != 0) characters.push_back({kTails + index % kTailCount});
+  }
+}
+
+// Only the runs of characters whose lead byte is `first_lead` or more, each with the character before it, need work.
+// They are decomposed, put in order, and given to `finish`.
+void normalize_runs(std::string_view text, uint8_t first_lead, std::string& out,
+                    void (*finish)(std::vector<Character>&)) {
+  const auto is_plain = [=](char byte) { return static_cast<uint8_t>(byte) < first_lead; };
+  std::vector<Character> characters;
+  size_t done = 0;
+  while (true) {
+    const size_t run = std::find_if_not(text.begin() + done, text.end(), is_plain) - text.begin();
+    if (run == text.size()) break;
+    size_t position = run == done ? run : previous(text, run);
+    out += text.substr(done, position - done);
+    characters.clear();
+    while (position < text.size() && (position < run || !is_plain(text[position]))) {
+      const Decoded character = decode(text, position);
+      decompose(character.code, characters);
+      position += character.size;
+    }
+    order_marks(characters);
+    finish(characters);
+    for (const Character character : characters) append(out, character.code);
+    done = position;
+  }
+  out += text.substr(done);
+}
+
 }  // namespace
 
 Decoded decode(std::string_view text, size_t position) {
@@ -138,34 +182,47 @@ bool is_white_space(char32_t code) {
          code == 0x3000;
 }
 
-void append_upper(std::string& text, char32_t code) { append_mapped(text, kUpperCase, code); }
-void append_lower(std::string& text, char32_t code) { append_mapped(text, kLowerCase, code); }
-
-std::string_view to_nfc(std::string_view text, std::string& buffer) {
-  // Characters below U+0300 (lead bytes below 0xCC) are normal and combine with nothing before them. So only the
-  // runs of later characters, each with the character before it, need work.
-  const auto is_plain = [](char byte) { return static_cast<unsigned char>(byte) < 0xCC; };
-  buffer.clear();
-  std::vector<Character> characters;
-  size_t done = 0;
-  while (true) {
-    const size_t run = std::find_if_not(text.begin() + done, text.end(), is_plain) - text.begin();
-    if (run == text.size()) break;
-    size_t position = run == done ? run : previous(text, run);
-    buffer += text.substr(done, position - done);
-    characters.clear();
-    while (position < text.size() && (position < run || !is_plain(text[position]))) {
-      const Decoded character = decode(text, position);
-      decompose(character.code, characters);
-      position += character.size;
-    }
-    order_marks(characters);
-    compose_all(characters);
-    for (const Character character : characters) append(buffer, character.code);
-    done = position;
+size_t skip_white_space(std::string_view text, size_t position) {
+  while (position < text.size()) {
+    const Decoded character = decode(text, position);
+    if (!is_white_space(character.code)) break;
+    position += character.size;
   }
-  if (done == 0) return text;
-  return buffer += text.substr(done);
+  return position;
+}
+
+size_t skip_white_space_back(std::string_view text, size_t position, size_t limit) {
+  while (position > limit && is_white_space(decode(text, previous(text, position)).code))
+    position = previous(text, position);
+  return position;
+}
+
+Category category(char32_t code) {
+  if (code == ' ' || (code | 0x20) - 'a' < 26) return Category::other;
+  return static_cast<Category>(std::prev(std::ranges::upper_bound(kCategoryRuns, code, {}, &CodeRow::code))->first);
+}
+
+void append_upper(std::string& text, char32_t code) { append_mapped(text, kUpperCase, code); }
+void append_lower(std::string& text, char32_t code) {
+  if (code >= 0x80) return append_mapped(text, kLowerCase, code);
+  text += static_cast<char>(code - 'A' < 26 ? code | 0x20 : code);
+}
+
+void append_nfc(std::string_view text, std::string& out) {
+  // Characters below U+0300 are normal and combine with nothing before them.
+  normalize_runs(text, 0xCC, out, compose_all);
+}
+
+void append_nfd(std::string_view text, std::string& out) { normalize_runs(text, 0x80, out, split_syllables); }
+
+void append_compatible(std::string_view text, std::string& out) {
+  for (size_t position = 0; position < text.size();) {
+    const Decoded character = decode(text, position);
+    const TextRow* row = std::ranges::lower_bound(kCompatible, character.code, {}, &TextRow::code);
+    const bool is_listed = row != std::end(kCompatible) && row->code == character.code;
+    out += is_listed ? std::string_view(row->text) : text.substr(position, character.size);
+    position += character.size;
+  }
 }
 
 }  // namespace millrace::unicode

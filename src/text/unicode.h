@@ -1,7 +1,8 @@
-// UTF-8, white space, letter case and normalisation form C.
+// UTF-8, white space, letter case and categories and normalisation.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -28,10 +29,19 @@ size_t previous(std::string_view text, size_t position);
 
 bool is_white_space(char32_t code);
 
+// Where the run of white space that starts at `position` ends, and where the one that ends there starts.
+size_t skip_white_space(std::string_view text, size_t position);
+size_t skip_white_space_back(std::string_view text, size_t position, size_t limit);
+
+// As far as tokenizers tell them apart. Controls are Cc, Cf and Co, and accents Mn.
+enum class Category : uint8_t { other, control, punctuation, accent, other_mark };
+Category category(char32_t code);
+
 void append_upper(std::string& text, char32_t code);
 void append_lower(std::string& text, char32_t code);
 
-// Returns `text` itself or a view of `buffer`.
-std::string_view to_nfc(std::string_view text, std::string& buffer);
+void append_nfc(std::string_view text, std::string& out);
+void append_nfd(std::string_view text, std::string& out);
+void append_compatible(std::string_view text, std::string& out);  // NFKC and NFKD are this, then NFC or NFD.
 
 }  // namespace millrace::unicode

@@ -1,5 +1,6 @@
 """Writes the tables of unicode.cpp from the Unicode database that comes with Python."""
 
+import itertools
 import sys
 import unicodedata
 from collections.abc import Iterable
@@ -10,6 +11,25 @@ def table(kind: str, name: str, rows: Iterable[tuple[int, ...]]) -> str:
     """One C++ array, sorted for binary search."""
     lines = ("    {" + ", ".join(map(hex, row)) + "},\n" for row in sorted(rows))
     return f"constexpr {kind} {name}[] = {{\n{''.join(lines)}}};\n"
+
+
+def category_runs() -> Iterable[tuple[int, ...]]:
+    """The first code point of each run, and its unicode::Category."""
+    numbers = {"Cc": 1, "Cf": 1, "Co": 1, "P": 2, "Mn": 3, "M": 4}
+    names = (unicodedata.category(chr(code)) for code in range(sys.maxunicode + 1))
+    start = 0
+    for number, run in itertools.groupby(numbers.get(name) or numbers.get(name[0], 0) for name in names):
+        yield start, number
+        start += sum(1 for _ in run)
+
+
+def compatible_table() -> str:
+    lines = []
+    for char in map(chr, range(0x30000)):
+        if (spelled := unicodedata.normalize("NFKD", char)) != unicodedata.normalize("NFD", char):
+            escaped = "".join(f"\\{byte:03o}" for byte in spelled.encode())
+            lines.append(f'    {{{hex(ord(char))}, "{escaped}"}},\n')
+    return f"constexpr TextRow kCompatible[] = {{\n{''.join(lines)}}};\n"
 
 
 def main(output: Path) -> None:
@@ -36,7 +56,9 @@ def main(output: Path) -> None:
         + table("CodeRow", "kDecompositions", decompositions)
         + table("CodeRow", "kCompositions", compositions)
         + table("CodeRow", "kUpperCase", upper)
-        + table("CodeRow", "kLowerCase", lower),
+        + table("CodeRow", "kLowerCase", lower)
+        + table("CodeRow", "kCategoryRuns", category_runs())
+        + compatible_table(),
         encoding="ascii",
     )
 

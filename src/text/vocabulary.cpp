@@ -2,16 +2,22 @@
 
 #include <xxhash.h>
 
+#include <algorithm>
 #include <bit>
 #include <limits>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "text/unicode.h"
 
 namespace millrace {
 namespace {
 
 constexpr int64_t kMaxVocabularySize = 1 << 22;
+
+size_t first_two_bytes(std::string_view text) {
+  return size_t{static_cast<uint8_t>(text[0])} << 8 | static_cast<uint8_t>(text[1]);
+}
 
 size_t slot_count(size_t entries) { return std::bit_ceil(entries + entries / 2 + 1); }
 
@@ -48,6 +54,20 @@ Token Vocabulary::find(std::string_view text) const {
     const auto [tag, token] = slots_[slot];
     if (token == kAbsentToken || (tag == hash >> 32 && bytes(token) == text)) return token;
   }
+}
+
+PieceLengths::PieceLengths(const Vocabulary& vocabulary) : longest_(size_t{1} << 16, 1) {
+  for (Token token = 0; token < vocabulary.size(); ++token) {
+    const std::string_view piece = vocabulary.bytes(token);
+    if (piece.size() < 2 || vocabulary.kind(token) != Vocabulary::Kind::piece) continue;
+    uint16_t& longest = longest_[first_two_bytes(piece)];
+    longest = std::max<size_t>(longest, piece.size());
+  }
+}
+
+size_t PieceLengths::longest_at(std::string_view text) const {
+  const size_t size = text.size() < 2 ? 1 : longest_[first_two_bytes(text)];
+  return size >= text.size() ? text.size() : unicode::previous(text, size + 1);
 }
 
 MergeTable::MergeTable(size_t capacity) : slots_(slot_count(capacity)) {}

@@ -52,6 +52,18 @@ class Vocabulary {
   std::vector<Slot> slots_ = {Slot{}};  // Open addressing; a power of two, never full.
 };
 
+// Bounds the search for the pieces that a text begins with.
+class PieceLengths {
+ public:
+  explicit PieceLengths(const Vocabulary& vocabulary);
+
+  // In bytes, of whole characters. No piece that `text`, which is not empty, begins with is longer.
+  size_t longest_at(std::string_view text) const;
+
+ private:
+  std::vector<uint16_t> longest_;  // By the first two bytes.
+};
+
 struct Merge {
   Token result = kAbsentToken;
   uint32_t rank = 0;  // The lowest goes first.

@@ -19,7 +19,7 @@ bool looks_like_ranks(std::string_view bytes) { return bytes.substr(0, 6).ends_w
 
 TokenizerSpec read_ranks(std::string_view text) {
   TokenizerSpec spec;
-  BpeModel& model = spec.model;
+  WordModel& model = spec.model;
   for (size_t begin = 0; begin < text.size();) {
     const size_t end = std::min(text.find_first_of("\r\n", begin), text.size());
     const std::string_view line = text.substr(begin, end - begin);

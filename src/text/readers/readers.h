@@ -11,7 +11,22 @@ namespace millrace {
 inline constexpr std::string_view kGpt2Pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-TokenizerSpec read_tokenizer_json(std::string_view text);
+TokenizerSpec read_tokenizer_json(std::string_view text, const Json& config);
+
+// All of a tokenizer.json but its model, whose kind `spec` has, and its added tokens.
+void read_stages(const Json& root, const Json& config, TokenizerSpec& spec);
+
+// WordPiece's vocab.txt. `config` is the tokenizer's.
+TokenizerSpec read_word_list(std::string_view text, const Json& config, const Json& model_config);
+
+// In transformers, tokenizer_config.json overrules tokenizer.json. Null for `strips_accents` means: if it lowers.
+BertRules configured_bert_rules(const Json& config, BertRules rules, Json strips_accents);
+
+void set_bert_frame(Token first, Token separator, bool like_roberta, TokenizerSpec& spec);
+
+// What the vocabulary holds for a token that the files spell so.
+std::string token_bytes(const WordModel& model, std::string_view spelling);
+
 TokenizerSpec read_sentencepiece(std::string_view bytes);
 
 // Llama 3's tokenizer.model: lines of a piece in base64 and its rank.

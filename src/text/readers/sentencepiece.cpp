@@ -69,7 +69,7 @@ void read_piece(std::string_view message, TokenizerSpec& spec) {
     if (field.number == 3) type = field.value;
   });
 
-  BpeModel& model = spec.model;
+  WordModel& model = spec.model;
   const auto id = static_cast<Token>(model.ranks.size());
   model.ranks.push_back(rank_of_score(score));
   std::string bytes;

@@ -1,6 +1,8 @@
 // The tokenizers library's tokenizer.json, and the vocab.json and merges.txt that came before it.
 #include <algorithm>
 #include <array>
+#include <charconv>
+#include <cmath>
 #include <utility>
 
 #include "base/json.h"
@@ -41,21 +43,43 @@ bool append_piece(std::string& out, std::string_view piece, bool byte_level) {
   return true;
 }
 
-void read_vocab(JsonCursor cursor, bool byte_fallback, std::string_view unknown, BpeModel& model) {
-  if (byte_fallback) model.fallback_bytes.assign(256, kAbsentToken);
+// `bytes` is working memory.
+void add_piece(WordModel& model, int64_t id, std::string_view piece, std::string& bytes) {
+  bytes.clear();
+  if (model.kind == WordModel::Kind::word_piece) {
+    model.vocabulary.set(id, token_bytes(model, piece), Vocabulary::Kind::piece);
+  } else if (const int byte = model.fallback_bytes.empty() ? -1 : fallback_byte(piece); byte >= 0) {
+    model.vocabulary.set(id, std::string(1, static_cast<char>(byte)), Vocabulary::Kind::literal);
+    model.fallback_bytes[byte] = static_cast<Token>(id);
+  } else if (append_piece(bytes, piece, model.byte_level)) {
+    model.vocabulary.set(id, bytes, Vocabulary::Kind::piece);
+  } else {
+    model.vocabulary.set(id, piece, Vocabulary::Kind::literal);
+  }
+}
+
+void read_vocab(JsonCursor cursor, std::string_view unknown, WordModel& model) {
   std::string bytes;
   cursor.members([&](std::string_view piece) {
     const int64_t id = cursor.integer();
-    bytes.clear();
-    if (const int byte = byte_fallback ? fallback_byte(piece) : -1; byte >= 0) {
-      model.vocabulary.set(id, std::string(1, static_cast<char>(byte)), Vocabulary::Kind::literal);
-      model.fallback_bytes[byte] = static_cast<Token>(id);
-    } else if (append_piece(bytes, piece, model.byte_level)) {
-      model.vocabulary.set(id, bytes, Vocabulary::Kind::piece);
-    } else {
-      model.vocabulary.set(id, piece, Vocabulary::Kind::literal);
-    }
+    add_piece(model, id, piece, bytes);
     if (!unknown.empty() && piece == unknown) model.unknown = static_cast<Token>(id);
+  });
+  model.vocabulary.index();
+}
+
+// Unigram's list of pieces and their scores.
+void read_scored_vocab(JsonCursor cursor, WordModel& model) {
+  std::string bytes;
+  cursor.elements([&] {
+    cursor.expect('[');
+    add_piece(model, std::ssize(model.scores), cursor.string(), bytes);
+    cursor.expect(',');
+    const std::string_view number = cursor.skip();
+    double& score = model.scores.emplace_back(NAN);
+    std::from_chars(number.data(), number.data() + number.size(), score);
+    if (!std::isfinite(score)) fail("tokenizer.json: piece {} has no score", model.scores.size() - 1);
+    cursor.expect(']');
   });
   model.vocabulary.index();
 }
@@ -63,7 +87,7 @@ void read_vocab(JsonCursor cursor, bool byte_fallback, std::string_view unknown,
 // Turns the pieces of each merge into ids.
 class MergeReader {
  public:
-  MergeReader(BpeModel& model, std::string_view file) : model_(model), file_(file) {}
+  MergeReader(WordModel& model, std::string_view file) : model_(model), file_(file) {}
 
   void add_half(std::string_view piece) {
     if (halves_ == 0) bytes_.clear();
@@ -96,7 +120,7 @@ class MergeReader {
   }
 
  private:
-  BpeModel& model_;
+  WordModel& model_;
   std::string_view file_;
   std::vector<std::array<Token, 3>> pairs_;
   std::string bytes_;
@@ -105,7 +129,7 @@ class MergeReader {
   bool reachable_ = true;
 };
 
-void read_merges(JsonCursor cursor, BpeModel& model) {
+void read_merges(JsonCursor cursor, WordModel& model) {
   MergeReader reader(model, cursor.file());
   cursor.elements([&] {
     if (cursor.peek() == '[') {
@@ -118,126 +142,25 @@ void read_merges(JsonCursor cursor, BpeModel& model) {
   reader.finish();
 }
 
-[[noreturn]] void refuse_step(std::string_view stage, const Json& step) {
-  fail("tokenizer.json: this {} is not supported: {}", stage, dump_json(step).substr(0, 200));
-}
-
-// The steps of a stage, with its sequences flattened.
-void collect_steps(const Json& stage, const char* list, std::vector<Json>& steps) {
-  if (stage.is_null()) return;
-  if (stage.at("type") != "Sequence") return steps.push_back(stage);
-  for (const Json& step : stage.at(list)) collect_steps(step, list, steps);
-}
-
-std::vector<Json> steps_of(const Json& root, const char* stage, const char* list) {
-  std::vector<Json> steps;
-  collect_steps(root.value(stage, Json()), list, steps);
-  return steps;
-}
-
-bool replaces(const Json& step, std::string_view from, std::string_view to) {
-  return step.at("type") == "Replace" && step.at("pattern").value("String", "") == from &&
-         step.value("content", "") == to;
-}
-
-DummyPrefix metaspace_prefix(const Json& step) {
-  const std::string scheme = step.value("prepend_scheme", "always");
-  if (scheme == "never" || !step.value("add_prefix_space", true)) return DummyPrefix::never;
-  return scheme == "first" ? DummyPrefix::first_if_missing : DummyPrefix::if_missing;
-}
-
-// Returns whether spaces become marks.
-bool read_normalizer(const Json& root, TokenizerSpec& spec) {
-  bool marks_spaces = false;
-  for (const Json& step : steps_of(root, "normalizer", "normalizers")) {
-    if (step.at("type") == "NFC") {
-      spec.nfc = true;
-    } else if (step.at("type") == "Prepend" && step.value("prepend", "") == kSpaceMark) {
-      spec.dummy_prefix = DummyPrefix::always;
-    } else if (replaces(step, " ", kSpaceMark)) {
-      marks_spaces = true;
-    } else {
-      refuse_step("normalizer", step);
-    }
-  }
-  return marks_spaces;
-}
-
-void read_pre_tokenizer(const Json& root, bool marks_spaces, TokenizerSpec& spec) {
-  for (const Json& step : steps_of(root, "pre_tokenizer", "pretokenizers")) {
-    const Json& type = step.at("type");
-    const bool is_plain = !marks_spaces && !spec.model.byte_level;  // A pattern sees the text as it was written.
-    if (type == "ByteLevel" && is_plain && !step.value("add_prefix_space", true)) {
-      spec.model.byte_level = true;
-      if (step.value("use_regex", true)) spec.patterns.emplace_back(kGpt2Pattern);
-    } else if (type == "Digits" && !spec.model.byte_level) {
-      spec.patterns.emplace_back(step.value("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)");
-    } else if (type == "Split" && is_plain && step.at("pattern").contains("Regex") &&
-               step.at("behavior") == "Isolated") {
-      spec.patterns.push_back(step.at("pattern").at("Regex"));
-    } else if (type == "Metaspace" && is_plain && spec.patterns.empty() &&
-               step.value("replacement", "") == kSpaceMark) {
-      marks_spaces = true;
-      spec.splits_at_spaces = step.value("split", true);
-      if (spec.dummy_prefix == DummyPrefix::never) spec.dummy_prefix = metaspace_prefix(step);
-    } else if (!(type == "Split" && marks_spaces && step.at("pattern").value("String", "") == " " &&
-                 !step.value("invert", false))) {  // Gemma splits at spaces once there are none left.
-      refuse_step("pre-tokenizer", step);
-    }
-  }
-  if (marks_spaces == spec.model.byte_level || (spec.model.byte_level && spec.dummy_prefix != DummyPrefix::never)) {
-    fail("tokenizer.json: only byte-level and SentencePiece-style tokenizers are supported, and this is neither");
-  }
-}
-
-void read_decoder(const Json& root, TokenizerSpec& spec) {
-  for (const Json& step : steps_of(root, "decoder", "decoders")) {
-    const Json& type = step.at("type");
-    if (spec.model.byte_level) {
-      if (type != "ByteLevel") refuse_step("decoder", step);
-    } else if (type == "Metaspace") {
-      spec.strips_leading_space = metaspace_prefix(step) != DummyPrefix::never;
-    } else if (type == "Strip" && step.at("content") == " " && step.at("start") <= 1 && step.at("stop") == 0) {
-      spec.strips_leading_space = step.at("start") == 1;
-    } else if (type != "ByteFallback" && type != "Fuse" && !replaces(step, kSpaceMark, " ")) {
-      refuse_step("decoder", step);
-    }
-  }
-}
-
-void read_post_processor(const Json& root, TokenizerSpec& spec) {
-  for (const Json& step : steps_of(root, "post_processor", "processors")) {
-    if (step.at("type") == "ByteLevel") continue;  // Changes offsets only.
-    if (step.at("type") != "TemplateProcessing") refuse_step("post-processor", step);
-    bool after_text = false;
-    for (const Json& part : step.at("single")) {
-      if (part.contains("Sequence")) {
-        after_text = true;
-        continue;
-      }
-      const Json& ids = step.at("special_tokens").at(part.at("SpecialToken").at("id").get<std::string>()).at("ids");
-      if (std::exchange(after_text ? spec.adds_eos : spec.adds_bos, true) || ids.size() != 1) {
-        refuse_step("post-processor", step);
-      }
-      (after_text ? spec.eos : spec.bos) = read_token_id(ids.at(0), "tokenizer.json");
-    }
-  }
-}
-
-void check_model_options(const Json& model) {
-  if (const std::string type = model.value("type", "BPE"); type != "BPE") {
-    fail("tokenizer.json: the model type {} is not supported, only BPE", type);
-  }
+// Older files do not name it.
+WordModel::Kind read_model_kind(const Json& model, std::string_view vocab) {
+  const char* likely = vocab.starts_with('[') ? "Unigram" : model.contains("max_input_chars_per_word") ? "WordPiece" : "BPE";
+  const std::string type = model.value("type", likely);
+  if (type == "Unigram") return WordModel::Kind::unigram;
+  if (type == "WordPiece" && model.value("continuing_subword_prefix", "##") == "##") return WordModel::Kind::word_piece;
+  if (type == "WordPiece") fail("tokenizer.json: a continuing_subword_prefix other than ## is not supported");
+  if (type != "BPE") fail("tokenizer.json: the model type {} is not supported, only BPE, WordPiece and Unigram", type);
   for (const char* option : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const Json value = model.value(option, Json());
     if (value.is_string() ? !value.get_ref<const std::string&>().empty() : !value.is_null() && value != 0)
       fail("tokenizer.json: the option {} is not supported", option);
   }
+  return WordModel::Kind::bpe;
 }
 
 }  // namespace
 
-TokenizerSpec read_tokenizer_json(std::string_view text) {
+TokenizerSpec read_tokenizer_json(std::string_view text, const Json& config) {
   constexpr std::string_view kFile = "tokenizer.json";
   Json root = Json::object();
   Json model = Json::object();
@@ -257,24 +180,31 @@ TokenizerSpec read_tokenizer_json(std::string_view text) {
       }
     });
   });
-  check_model_options(model);
-  if (vocab.empty() || merges.empty()) fail("tokenizer.json lacks a vocabulary or merges");
-
   TokenizerSpec spec;
-  read_pre_tokenizer(root, read_normalizer(root, spec), spec);
-  read_decoder(root, spec);
-  read_post_processor(root, spec);
+  WordModel& words = spec.model;
+  words.kind = read_model_kind(model, vocab);
+  const bool is_bpe = words.kind == WordModel::Kind::bpe;
+  if (vocab.empty() || (is_bpe && merges.empty())) fail("tokenizer.json lacks a vocabulary or merges");
+
+  read_stages(root, config, spec);
   for (const Json& entry : root.value("added_tokens", Json::array())) {
     spec.added.push_back(read_added_token(entry, read_token_id(entry.at("id"), kFile)));
   }
-  spec.model.whole_words = model.value("ignore_merges", false);
-  spec.model.fuse_unknown = model.value("fuse_unk", false);
-  if (spec.model.whole_words && !spec.model.byte_level) {
+  words.whole_words = model.value("ignore_merges", false);
+  words.fuse_unknown = model.value("fuse_unk", false);
+  words.longest_word = model.value("max_input_chars_per_word", words.longest_word);
+  if (words.whole_words && !words.byte_level) {
     fail("tokenizer.json: ignore_merges is supported for byte-level tokenizers only");
   }
-  const bool byte_fallback = model.value("byte_fallback", false) && !spec.model.byte_level;
-  read_vocab({vocab, kFile}, byte_fallback, configured_token(model, "unk_token"), spec.model);
-  read_merges({merges, kFile}, spec.model);
+  if (model.value("byte_fallback", false) && words.marks_spaces()) words.fallback_bytes.assign(256, kAbsentToken);
+  if (words.kind == WordModel::Kind::unigram) {
+    read_scored_vocab({vocab, kFile}, words);
+    words.unknown = read_token_id(model.value("unk_id", Json()), "tokenizer.json: unk_id");
+  } else {
+    read_vocab({vocab, kFile}, configured_token(model, "unk_token"), words);
+  }
+  if (is_bpe) read_merges({merges, kFile}, words);
+  if (!is_bpe && !words.vocabulary.contains(words.unknown)) fail("tokenizer.json has no token for unknown text");
   return spec;
 }
 
@@ -288,8 +218,9 @@ TokenizerSpec read_vocab_and_merges(std::string_view vocab, std::string_view mer
         "Qwen2Tokenizer nor GPT2Tokenizer; add the model's tokenizer.json",
         tokenizer_class);
   }
+  if (spec.nfc) spec.normalizer.add(unicode::append_nfc);
   spec.patterns.emplace_back(spec.nfc ? kQwenPattern : kGpt2Pattern);
-  read_vocab({vocab, "vocab.json"}, false, "", spec.model);
+  read_vocab({vocab, "vocab.json"}, "", spec.model);
 
   MergeReader reader(spec.model, "merges.txt");
   for (size_t begin = 0; begin < merges.size();) {
