@@ -21,7 +21,7 @@ endif()
 find_package(Threads REQUIRED)
 
 add_library(deps_headers INTERFACE)
-target_include_directories(deps_headers SYSTEM INTERFACE ${prefix}/include)
+target_include_directories(deps_headers SYSTEM INTERFACE ${prefix}/include ${prefix}/include/eigen3)
 target_link_libraries(deps_headers INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
 foreach(name archive bz2 crypto expat lzma pcre2-8 xxhash yaml z zstd)

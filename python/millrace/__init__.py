@@ -11,6 +11,8 @@ from millrace._outputs import (
     Extraction,
     Logprob,
     RequestOutput,
+    ScoringOutput,
+    ScoringRequestOutput,
 )
 from millrace._sampling import SamplingParams, StructuredOutputsParams
 from millrace._version import __version__
@@ -27,6 +29,8 @@ __all__ = [
     "Logprob",
     "RequestOutput",
     "SamplingParams",
+    "ScoringOutput",
+    "ScoringRequestOutput",
     "StructuredOutputsParams",
     "__version__",
     "apply",

@@ -1,5 +1,6 @@
 """The LLM class. Each task is written once, as an iterator; the method without `iter_` collects it into a list."""
 
+import base64
 import contextlib
 import functools
 import itertools
@@ -18,9 +19,12 @@ from millrace._outputs import (
     EmbeddingRequestOutput,
     Extraction,
     RequestOutput,
+    ScoringRequestOutput,
+    classification,
     embedding_output,
     extracted_text,
     request_output,
+    scoring_output,
 )
 from millrace._question import Labels, Question, filled, question_message
 from millrace._sampling import SamplingParams, call_message
@@ -40,6 +44,7 @@ Conversation = Sequence[Mapping[str, Any]]
 Row = str | Mapping[str, Any]
 Sampling = SamplingParams | Iterable[SamplingParams] | None
 OnError = Literal["raise", "record"]
+Pooling = Literal["last", "mean", "cls"]
 
 
 def _collected(stream: Callable[Arguments, Generator[Result, None, None]]) -> Callable[Arguments, list[Result]]:
@@ -86,6 +91,13 @@ def _text_or_ids(prompt: Any) -> str | list[int] | None:
 
 
 NOT_A_PROMPT = refusal('a prompt is a string, a list of token ids, or a dict of "prompt" or "prompt_token_ids"')
+
+
+def _embedding_call(prompt: Any, *, truncate: bool, **settings: Any) -> Message:
+    if (text := _text_or_ids(prompt)) is None:
+        return NOT_A_PROMPT
+    body = {"input": text, "encoding_format": "base64", "truncate_prompt_tokens": -1 if truncate else None}
+    return {"op": "call", "url": "/v1/embeddings", "body": body | settings}
 
 
 def _with_progress(replies: Iterable[Result], inputs: Iterable[Any]) -> Iterable[Result]:
@@ -212,19 +224,18 @@ class LLM:
         self,
         prompts: Prompt | Iterable[Prompt],
         *,
-        pooling: Literal["last", "mean", "cls"] | None = None,
+        pooling: Pooling | None = None,
+        dimensions: int | None = None,
+        prompt_name: str | None = None,
+        truncate: bool = False,
         adapter: str | None = None,
         on_error: OnError = "raise",
         use_tqdm: bool = False,
     ) -> Generator[EmbeddingRequestOutput, None, None]:
-        """The unit vector of each text or list of token ids, with no chat template."""
-
-        def message(prompt: str | list[int] | None) -> Message:
-            body = {"input": prompt, "pooling": pooling, "encoding_format": "base64", "model": adapter}
-            return NOT_A_PROMPT if prompt is None else {"op": "call", "url": "/v1/embeddings", "body": body}
-
+        """The vector of each text or list of token ids. With `truncate`, a text that is too long loses its end."""
+        settings = {"pooling": pooling, "dimensions": dimensions, "prompt_name": prompt_name, "model": adapter}
         inputs = _each(prompts, int)
-        work = ((None, message(_text_or_ids(prompt))) for prompt in inputs)
+        work = ((None, _embedding_call(prompt, truncate=truncate, **settings)) for prompt in inputs)
         with contextlib.closing(self._run(self._numbered(work), inputs, on_error, use_tqdm)) as results:
             for (request_id, _), result in results:
                 if isinstance(result, InputError):
@@ -232,12 +243,67 @@ class LLM:
                 else:
                     yield embedding_output(request_id, result)
 
+    def embed_array(
+        self,
+        prompts: Prompt | Iterable[Prompt],
+        *,
+        pooling: Pooling | None = None,
+        dimensions: int | None = None,
+        prompt_name: str | None = None,
+        truncate: bool = False,
+        adapter: str | None = None,
+        use_tqdm: bool = False,
+    ) -> Any:
+        """`embed`'s vectors as one NumPy array of float32, with a row for each text."""
+        import numpy
+
+        settings = {"pooling": pooling, "dimensions": dimensions, "prompt_name": prompt_name, "model": adapter}
+        inputs = _each(prompts, int)
+        work = ((None, _embedding_call(prompt, truncate=truncate, **settings)) for prompt in inputs)
+        values, rows, cut = bytearray(), 0, 0
+        with contextlib.closing(self._run(self._numbered(work), inputs, "raise", use_tqdm)) as results:
+            for _, result in results:
+                values += base64.b64decode(result["embedding"])
+                rows += 1
+                cut += result["truncated"]
+        if cut:
+            warnings.warn(f"{cut:,} of {rows:,} texts were cut to {self.max_model_len:,} tokens", stacklevel=2)
+        return numpy.frombuffer(values, numpy.float32).reshape(rows, -1 if rows else 0)
+
+    def iter_score(
+        self,
+        queries: str | Iterable[str],
+        documents: str | Iterable[str],
+        *,
+        truncate: bool = False,
+        on_error: OnError = "raise",
+        use_tqdm: bool = False,
+    ) -> Generator[ScoringRequestOutput, None, None]:
+        """A reranker's score, from 0 to 1, of each document for one query, or for the query in the same place."""
+
+        def message(query: object, document: object) -> Message:
+            if not (isinstance(query, str) and isinstance(document, str)):
+                return refusal("a query and a document are strings")
+            body = {"text_1": query, "text_2": document, "truncate_prompt_tokens": -1 if truncate else None}
+            return {"op": "call", "url": "/v1/score", "body": body}
+
+        asked, inputs = list(_each(queries)), _each(documents)
+        pairs = zip(itertools.repeat(asked[0]), inputs) if len(asked) == 1 else zip(asked, inputs, strict=True)
+        work = ((None, message(query, document)) for query, document in pairs)
+        with contextlib.closing(self._run(self._numbered(work), inputs, on_error, use_tqdm)) as results:
+            for (request_id, _), result in results:
+                if isinstance(result, InputError):
+                    yield ScoringRequestOutput(request_id=request_id, error=result)
+                else:
+                    yield scoring_output(request_id, result)
+
     def iter_classify(
         self,
         inputs: Row | Iterable[Row],
-        labels: Labels,
+        labels: Labels | None = None,
         *,
         prompt: str = "{text}",
+        pair: str | None = None,
         system: str | None = None,
         truncate: str | None = None,
         adapter: str | None = None,
@@ -248,16 +314,19 @@ class LLM:
 
         A dict fills the prompt's {placeholders}, and a string its only one. {labels} lists the labels, with their
         descriptions if they are a dict. `truncate` names the placeholder to shorten where an input is too long.
+        A model with a classification head has its own labels, and `pair` is the template of its second text.
         """
-        question = question_message(prompt=prompt, system=system, truncate=truncate, labels=labels, adapter=adapter)
+        if labels is None and not self._engine.info["classifies"]:
+            raise ValueError("classify needs labels, as this model has no classification head")
+        question = question_message(
+            prompt=prompt, pair=pair, system=system, truncate=truncate, labels=labels, adapter=adapter
+        )
         with contextlib.closing(self._ask(question, inputs, on_error, use_tqdm)) as results:
             for _, result in results:
-                if isinstance(result, InputError):
-                    yield Classification(error=result)
-                    continue
-                answer = json.loads(result)
-                yield Classification(
-                    label=answer["text"], confidence=answer["confidence"], truncated="truncated" in answer
+                yield (
+                    Classification(error=result)
+                    if isinstance(result, InputError)
+                    else classification(json.loads(result))
                 )
 
     def iter_extract(
@@ -276,7 +345,7 @@ class LLM:
         """A value that is valid against `schema` for each input, as `millrace run --schema` finds it.
 
         A JSON Schema gives plain values, and a Pydantic class its instances. Inputs and the prompt are as for
-        `classify`. The model sees only the prompt, so say there what the fields mean.
+        `classify`. The model sees only the prompt, in which {schema} shows the schema.
         """
         question = question_message(
             prompt=prompt, system=system, truncate=truncate, max_tokens=max_tokens, schema=schema, adapter=adapter
@@ -300,6 +369,7 @@ class LLM:
     generate = _collected(iter_generate)
     chat = _collected(iter_chat)
     embed = _collected(iter_embed)
+    score = _collected(iter_score)
     classify = _collected(iter_classify)
     extract = _collected(iter_extract)
 

@@ -51,6 +51,22 @@ class EmbeddingRequestOutput:
     request_id: str
     prompt_token_ids: list[int] = field(default_factory=list)
     outputs: EmbeddingOutput = field(default_factory=EmbeddingOutput)
+    truncated: bool = False
+    finished: bool = True
+    error: InputError | None = None
+
+
+@dataclass(kw_only=True)
+class ScoringOutput:
+    score: float = math.nan
+
+
+@dataclass(kw_only=True)
+class ScoringRequestOutput:
+    request_id: str
+    prompt_token_ids: list[int] = field(default_factory=list)
+    outputs: ScoringOutput = field(default_factory=ScoringOutput)
+    truncated: bool = False
     finished: bool = True
     error: InputError | None = None
 
@@ -59,6 +75,7 @@ class EmbeddingRequestOutput:
 class Classification:
     label: str | None = None
     confidence: float | None = None  # The label's share of all the labels' probability.
+    probabilities: dict[str, float] | None = None  # From a multi-label head, whose likeliest class is `label`.
     truncated: bool = False
     error: InputError | None = None
 
@@ -112,7 +129,29 @@ def decoded_vector(text: str) -> list[float]:
 
 
 def embedding_output(request_id: str, result: dict[str, Any]) -> EmbeddingRequestOutput:
-    vector = decoded_vector(result["embedding"])
     return EmbeddingRequestOutput(
-        request_id=request_id, prompt_token_ids=result["prompt_token_ids"], outputs=EmbeddingOutput(embedding=vector)
+        request_id=request_id,
+        prompt_token_ids=result["prompt_token_ids"],
+        outputs=EmbeddingOutput(embedding=decoded_vector(result["embedding"])),
+        truncated=result["truncated"],
+    )
+
+
+def scoring_output(request_id: str, result: dict[str, Any]) -> ScoringRequestOutput:
+    return ScoringRequestOutput(
+        request_id=request_id,
+        prompt_token_ids=result["prompt_token_ids"],
+        outputs=ScoringOutput(score=result["score"]),
+        truncated=result["truncated"],
+    )
+
+
+def classification(answer: dict[str, Any]) -> Classification:
+    truncated = "truncated" in answer
+    if "text" in answer:
+        return Classification(label=answer["text"], confidence=answer["confidence"], truncated=truncated)
+    probabilities = answer["json"]
+    label = max(probabilities, key=probabilities.get)
+    return Classification(
+        label=label, confidence=probabilities[label], probabilities=probabilities, truncated=truncated
     )

@@ -1,13 +1,15 @@
 """Parquet for the binary, a part at a time. parquet_rows.cpp and parquet_writer.cpp in src/table say what passes."""
 
 import array
+import binascii
 import bisect
 import io
 import itertools
 import json
 import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from decimal import Decimal
 from typing import Any, BinaryIO
 
@@ -20,8 +22,10 @@ from millrace._values import as_json
 
 BATCH_ROWS = 1024
 PIECE_BYTES = 8 << 10  # The binary reads a whole batch for each row, so it gets small ones.
-GROUP_BYTES = 32 << 20  # Of JSON Lines, for each row group that is written.
+GROUP_BYTES = 16 << 20  # Of JSON Lines, for each row group that is written.
+GROUPS_AHEAD = 2
 DOUBLE_DIGITS = 17
+VECTOR = ADDED_TYPES["vector"]
 NUMERALS_AS_ZEROS = bytes.maketrans(b"123456789.", b"0" * 10)
 
 
@@ -45,7 +49,12 @@ class _Pipe(io.RawIOBase):
 
 
 def _writer(output: BinaryIO, schema: Any) -> Any:
-    return pq.ParquetWriter(_Pipe(output), schema, compression="zstd")
+    """Vectors neither repeat nor compress, and trying to make them smaller would take most of a job's time."""
+    options: dict[str, Any] = {"compression": "zstd"}
+    if VECTOR in schema.types:
+        others = [field.name for field in schema if field.type != VECTOR]
+        options = {"compression": dict.fromkeys(others, "zstd"), "use_dictionary": others, "write_statistics": others}
+    return pq.ParquetWriter(_Pipe(output), schema, **options)
 
 
 def _open(source: BinaryIO) -> Any:
@@ -140,13 +149,37 @@ def _settle_types(lines: BinaryIO, columns: dict[str, Any]) -> tuple[dict[str, A
     return settled | objects | {key: _inferred_type(found) for key, found in kinds.items()}, is_plain
 
 
-def _built_columns(group: list[bytes], kinds: dict[str, Any], is_plain: bool) -> Any:
-    if not is_plain:
+def _unpacked_vectors(texts: Any) -> Any:
+    packed = [binascii.a2b_base64(text or "") for text in texts.to_pylist()]
+    ends = array.array("i", itertools.accumulate((len(vector) // 4 for vector in packed), initial=0))
+    values = pa.Array.from_buffers(pa.float32(), ends[-1], [None, pa.py_buffer(b"".join(packed))])
+    return pa.ListArray.from_arrays(
+        pa.array(ends, pa.int32()), values, mask=pa.array([not vector for vector in packed])
+    )
+
+
+def _built_columns(group: list[bytes], kinds: dict[str, Any], is_plain: bool) -> dict[str, Any]:
+    sent = {key: pa.string() if kind == VECTOR else kind for key, kind in kinds.items()}
+    if is_plain:
+        text = b"".join(group)
+        reading = pa.json.ReadOptions(use_threads=False, block_size=len(text))
+        built = pa.json.read_json(pa.BufferReader(text), reading, pa.json.ParseOptions(explicit_schema=pa.schema(sent)))
+    else:
         rows = [_parsed(line) for line in group]
-        return {key: typed_column((row.get(key) for row in rows), kind) for key, kind in kinds.items()}
-    text = b"".join(group)
-    reading = pa.json.ReadOptions(use_threads=False, block_size=len(text))
-    return pa.json.read_json(pa.BufferReader(text), reading, pa.json.ParseOptions(explicit_schema=pa.schema(kinds)))
+        built = {key: typed_column((row.get(key) for row in rows), kind) for key, kind in sent.items()}
+    return {key: _unpacked_vectors(built[key]) if kind == VECTOR else built[key] for key, kind in kinds.items()}
+
+
+def _built_groups(lines: BinaryIO, kinds: dict[str, Any], is_plain: bool) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The next groups are built while one is written."""
+    with ThreadPoolExecutor(GROUPS_AHEAD) as threads:
+        waiting: deque[tuple[int, Future[dict[str, Any]]]] = deque()
+        for group in _line_groups(lines):
+            waiting.append((len(group), threads.submit(_built_columns, group, kinds, is_plain)))
+            if len(waiting) > GROUPS_AHEAD:
+                rows, building = waiting.popleft()
+                yield rows, building.result()
+        yield from ((rows, building.result()) for rows, building in waiting)
 
 
 class _SourceRows:
@@ -178,6 +211,9 @@ class _SourceRows:
 
 def write(output: BinaryIO, lines: BinaryIO, rows: BinaryIO, *sources: BinaryIO) -> None:
     columns = {str(key): column for key, column in enumerate(json.loads(lines.readline()))}
+    for column, letter in zip(columns.values(), rows.read(len(columns)), strict=True):
+        if letter == ord("s"):
+            column.setdefault("type", "text")
     copied = {key: column["copy"] for key, column in columns.items() if "copy" in column}
     kinds, is_plain = _settle_types(lines, {key: column for key, column in columns.items() if key not in copied})
     tables = [_open(source) for source in sources] if copied else []
@@ -197,13 +233,12 @@ def write(output: BinaryIO, lines: BinaryIO, rows: BinaryIO, *sources: BinaryIO)
     originals = _SourceRows(tables, list(copied.values()))
     with _writer(output, schema) as writer:
         done = 0
-        for group in _line_groups(lines):
-            taken = originals.take(numbers[done : done + len(group)]) if copied else {}
-            built = _built_columns(group, kinds, is_plain)
+        for count, built in _built_groups(lines, kinds, is_plain):
+            taken = originals.take(numbers[done : done + count]) if copied else {}
             writer.write_table(
                 pa.table([taken[copied[key]] if key in copied else built[key] for key in columns], schema=schema)
             )
-            done += len(group)
+            done += count
 
 
 def join(output: BinaryIO, *parts: BinaryIO) -> None:

@@ -30,6 +30,10 @@ class Answerer:
         self._engine = Engine(flags, now)
         self._questions: list[tuple[Engine, Message, Question]] = []
 
+    @property
+    def has_head(self) -> bool:
+        return bool(self._engine.info["classifies"] or self._engine.info["scores"])
+
     def close(self) -> None:
         self._engine.close()
 
@@ -93,7 +97,14 @@ class Pool:
     def device(self) -> str:
         return "cuda" if self.on_gpus else "cpu"
 
-    def map(self, dataset: Any, stage: type, arguments: dict[str, Any], batch_size: int) -> Any:
+    def map(
+        self,
+        dataset: Any,
+        stage: type,
+        arguments: dict[str, Any],
+        batch_size: int,
+        batches_at_once: int = BATCHES_AT_ONCE,
+    ) -> Any:
         # A block is what Ray hands to one worker, so small ones share the work evenly.
         return dataset.repartition(target_num_rows_per_block=batch_size).map_batches(
             stage,
@@ -104,7 +115,7 @@ class Pool:
             num_cpus=0,  # Reserved cores could leave none for the steps that feed the engines.
             compute=ray.data.ActorPoolStrategy(
                 size=self.workers,
-                max_concurrent_calls_per_actor=BATCHES_AT_ONCE,
-                max_tasks_in_flight_per_actor=BATCHES_AT_ONCE,
+                max_concurrent_calls_per_actor=batches_at_once,
+                max_tasks_in_flight_per_actor=batches_at_once,
             ),
         )

@@ -1,18 +1,21 @@
 """Table jobs as a step of a Ray Data pipeline. It needs the `ray` extra."""
 
 import asyncio
+import functools
 import itertools
 import json
 import os
 import random
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
 import pyarrow as pa
 import ray
 
+from millrace._apply import Job
+from millrace._apply import apply as apply_job
 from millrace._arrow import ADDED_TYPES, plain_values, with_columns
 from millrace._engine import Message, engine_flags
 from millrace._outputs import decoded_vector, extracted_text
@@ -22,14 +25,35 @@ from millrace._values import as_text
 
 __all__ = ["Stage", "apply"]
 
+JOB_BATCH_ROWS = 50_000  # A job's models load anew for each batch.
+
 
 class Stage:
-    """A class for `Dataset.map_batches` with `batch_format="pyarrow"`. Each actor holds one engine.
+    """A class for `Dataset.map_batches` with `batch_format="pyarrow"`. It adds the columns that `millrace run` adds.
 
-    The task's arguments are the flags of `millrace run`, and the rest are those of `LLM`. It adds the columns that
-    `run` adds. `row_number` names a column of whole numbers that pick each row's random draws.
+    The task's arguments are the flags of `run`, and the rest are those of `LLM`. With `prompt`, each actor holds one
+    engine, and `row_number` names a column of whole numbers that pick each row's random draws. With `job`, each batch
+    goes through `millrace.apply`, so batches should be large.
     """
 
+    def __init__(self, model: str | os.PathLike[str] | None = None, *, job: Job | None = None, **options: Any) -> None:
+        self._answer: Callable[[Any], Any]
+        if job is not None:
+            self._answer = functools.partial(apply_job, job=job, model=model, progress=False, **options)
+        elif model is not None:
+            self._answer = _OneQuestion(model, **options)
+        else:
+            raise TypeError("Stage needs a model and a prompt, or a job")
+        self._threads = ThreadPoolExecutor(BATCHES_AT_ONCE if job is None else 1)
+
+    async def __call__(self, batch: Any) -> Any:
+        """It is asynchronous so that Ray gives the engine the next batches before this one is done."""
+        if not isinstance(batch, pa.Table):
+            raise TypeError('millrace.ray.Stage needs batch_format="pyarrow", in which columns keep their types')
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._answer, batch)
+
+
+class _OneQuestion:
     def __init__(
         self,
         model: str | os.PathLike[str],
@@ -39,7 +63,7 @@ class Stage:
         labels: Labels | None = None,
         schema: Mapping[str, Any] | type | None = None,
         embed: bool = False,
-        pooling: Literal["last", "mean"] | None = None,
+        pooling: Literal["last", "mean", "cls"] | None = None,
         max_tokens: int | None = None,
         temperature: float | None = None,
         top_p: float | None = None,
@@ -77,16 +101,11 @@ class Stage:
         self._numbers = itertools.count(random.SystemRandom().getrandbits(32))  # Actors must not draw alike.
         self._answerer = Answerer(engine_flags(model, engine_options))
         weakref.finalize(self, self._answerer.close)
+        if self._answerer.has_head:
+            raise ValueError("a classifier or a reranker decides its own columns: ask it through job=")
         self._placeholders = self._answerer.opened(self._question).placeholders
-        self._threads = ThreadPoolExecutor(BATCHES_AT_ONCE)
 
-    async def __call__(self, batch: Any) -> Any:
-        """It is asynchronous so that Ray gives the engine the next batches before this one is done."""
-        if not isinstance(batch, pa.Table):
-            raise TypeError('millrace.ray.Stage needs batch_format="pyarrow", in which columns keep their types')
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self._answer, batch)
-
-    def _answer(self, batch: Any) -> Any:
+    def __call__(self, batch: Any) -> Any:
         def values_of(name: str) -> list[Any]:
             if name not in batch.column_names:
                 raise ValueError(f"there is no column {name!r}. The columns are {batch.column_names}")
@@ -124,10 +143,10 @@ def _cells(reply: Message) -> dict[str, Any]:
 
 def apply(
     dataset: "ray.data.Dataset",
-    model: str | os.PathLike[str],
+    model: str | os.PathLike[str] | None = None,
     *,
     workers: int | None = None,
-    batch_size: int = BATCH_ROWS,
+    batch_size: int | None = None,
     device: Literal["auto", "cpu", "cuda"] = "auto",
     **stage_options: Any,
 ) -> "ray.data.Dataset":
@@ -136,4 +155,6 @@ def apply(
         ray.init()
     pool = Pool.for_cluster(device, workers)
     arguments = {"model": model, "device": pool.device, "threads": pool.threads} | stage_options
-    return pool.map(dataset, Stage, arguments, batch_size)
+    if stage_options.get("job") is not None:
+        return pool.map(dataset, Stage, arguments, batch_size or JOB_BATCH_ROWS, batches_at_once=1)
+    return pool.map(dataset, Stage, arguments, batch_size or BATCH_ROWS)

@@ -1,1 +1,1 @@
-millrace_library(ask DEPS millrace_openai millrace_settings)
+millrace_library(ask DEPS millrace_openai millrace_settings millrace_learn)

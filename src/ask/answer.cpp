@@ -35,7 +35,7 @@ std::vector<T> read_numbers(std::string_view list) {
 }
 
 std::vector<float> read_vector(std::string_view quoted) {
-  const std::optional<std::string> bytes = decode_base64(json_value_text(quoted));
+  const std::optional<std::string> bytes = decode_base64(quoted.substr(1, quoted.size() - 2));
   if (!bytes || bytes->size() % sizeof(float) != 0) fail("an answer holds a bad vector");
   std::vector<float> vector(bytes->size() / sizeof(float));
   if (!vector.empty()) std::memcpy(vector.data(), bytes->data(), bytes->size());
@@ -89,6 +89,11 @@ std::string encode_answer(const Answer& answer) {
     add("cuts", fmt::format("[{}]", fmt::join(std::get<Cuts>(answer.value).starts, ",")));
   }
   if (answer.confidence) add("confidence", fmt::format("{}", *answer.confidence));
+  if (answer.runner_up) {
+    add("runner_up", json_string(answer.runner_up->first));
+    add("runner_up_confidence", fmt::format("{}", answer.runner_up->second));
+  }
+  if (answer.labels_probability) add("labels_probability", fmt::format("{:.4}", *answer.labels_probability));
   add_text("reasoning", answer.reasoning);
   if (finish_name(answer) != "stop") add_text("finish", finish_name(answer));
   if (answer.truncated) add("truncated", "true");
@@ -111,6 +116,9 @@ Answer decode_answer(std::string_view json) {
     if (key == "vector") answer.value = read_vector(value);
     if (key == "cuts") answer.value = Cuts{read_numbers<uint32_t>(value)};
     if (key == "confidence") answer.confidence = read_number<double>(value);
+    if (key == "runner_up")
+      answer.runner_up = {json_value_text(value), read_number<double>(object.find("runner_up_confidence"))};
+    if (key == "labels_probability") answer.labels_probability = read_number<double>(value);
     if (key == "reasoning") answer.reasoning = json_value_text(value);
     if (key == "finish") answer.has_cut_string = json_value_text(value) == kFieldCut;
     if (key == "finish" && !answer.has_cut_string)

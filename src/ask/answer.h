@@ -22,6 +22,8 @@ struct Answer {
   // A text or label; an object or a response's body; a vector; or all that came of a token request.
   std::variant<std::monostate, std::string, JsonText, std::vector<float>, Cuts, CallResult> value;
   std::optional<double> confidence;
+  std::optional<std::pair<std::string, double>> runner_up;  // A label and its confidence.
+  std::optional<double> labels_probability;                 // That a chat model would reply with any of the labels.
   std::string reasoning;
   FinishReason finish = FinishReason::stop;  // Or `length` or `repetition`.
   bool truncated = false;                    // Its input was shortened.

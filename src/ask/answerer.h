@@ -54,7 +54,8 @@ class Answerer {
 
   virtual ~Answerer() = default;
 
-  // Throws for what would fail every row, such as a schema that cannot be enforced. `ask` would do so too.
+  // Throws for what would fail every row, such as a schema that cannot be enforced. It also learns from a question's
+  // labelled rows, which takes time. `ask` would do both too.
   virtual void check(const QuestionPtr& /*question*/) {}
 
   // Whether another inquiry would help to keep it busy. It turns true only before a sink is called.

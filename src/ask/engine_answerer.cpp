@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <future>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -30,7 +31,7 @@ class Flight : public std::enable_shared_from_this<Flight> {
   ~Flight() { unload(); }
 
   // `landed` is called on the engine's output thread once `result` is whole, and may take off again.
-  void take_off(std::vector<Request> requests, Landed landed) {
+  void take_off(std::vector<Request> requests, const Landed& landed) {
     const std::scoped_lock lock(mutex_);
     if (is_cancelled_) return;
     result = CallResult(requests);
@@ -152,11 +153,23 @@ class EngineAnswerer final : public Answerer {
     const std::scoped_lock lock(mutex_);
     if (const auto found = questions_.find(question); found != questions_.end()) return found->second;
     std::erase_if(questions_, [](const auto& entry) { return entry.first.expired(); });
-    return questions_.emplace(question, std::make_shared<EngineQuestion>(*question, *engine_, settings_.calls.now))
-        .first->second;
+    const std::shared_ptr<EngineQuestion> made = make_engine_question(*question, *engine_, settings_.calls.now);
+    teach(*made);
+    return questions_.emplace(question, made).first->second;
   }
 
-  void ask_row(RowInquiry inquiry, uint64_t number, Flight& flight, Sink sink) {
+  void teach(EngineQuestion& question) const {
+    std::vector<Request> lessons = question.lessons();
+    if (lessons.empty()) return;
+    const auto flight = std::make_shared<Flight>(*engine_, load_, settings_.background);
+    const auto landing = std::make_shared<std::promise<void>>();
+    flight->take_off(std::move(lessons), [landing](const std::shared_ptr<Flight>&) { landing->set_value(); });
+    landing->get_future().wait();
+    if (const std::optional<Error>& error = flight->result.error()) fail("a labelled row failed: {}", error->what());
+    question.learn(flight->result.choices());
+  }
+
+  void ask_row(RowInquiry inquiry, uint64_t number, Flight& flight, const Sink& sink) {
     const std::shared_ptr<const EngineQuestion> question = bound(inquiry.question);
     PreparedRow row = question->prepare(std::move(inquiry.values), number);
     if (row.cuts) return sink([cuts = std::move(*row.cuts)] { return Answer{.value = cuts}; });

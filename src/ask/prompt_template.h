@@ -18,6 +18,7 @@ class PromptTemplate {
   const std::string& source() const { return source_; }
   const std::vector<std::string>& names() const { return names_; }  // One for each placeholder, in order.
   bool has(std::string_view name) const;
+  bool ends_with_placeholder() const { return !names_.empty() && literals_.back().empty(); }
 
   // Makes the placeholders of that name fixed text.
   void fix(std::string_view name, std::string_view text);

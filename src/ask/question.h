@@ -22,6 +22,8 @@ enum class Wanted : uint8_t {
   label,   // One of Question::labels.
   object,  // JSON that is valid against Question::schema.
   vector,
+  score,         // A number, from a model with one output.
+  label_scores,  // A vector: the log-probability of each of Question::labels.
 };
 
 // What becomes of a row that is too long for the context.
@@ -36,7 +38,7 @@ struct Question {
   Wanted wanted = Wanted::text;
   PromptTemplate prompt;
   std::optional<std::string> system;  // As it was given: see system_text().
-  std::vector<Example> examples;      // Shown as earlier turns.
+  std::vector<Example> examples;      // A chat model sees them as earlier turns. An embedding model learns from them.
   std::string adapter;
 
   Overflow overflow = Overflow::fail;
@@ -44,6 +46,8 @@ struct Question {
 
   std::vector<Label> labels;
   bool greedy_labels = false;
+  bool shows_runner_up = false;
+  std::vector<Example> calibration;
 
   std::string schema;  // JSON text.
   std::string regex;   // That a text matches, whole.
@@ -56,6 +60,13 @@ struct Question {
   int thinking_tokens = 0;  // 0: no reasoning.
 
   std::optional<Pooling> pooling;
+  std::optional<int> dimensions;
+  std::string prompt_name;
+  std::optional<PromptTemplate> pair;  // A second text. Its placeholders come after the prompt's.
+  bool is_pooled = false;              // A head answers it: see fit_to_model.
+
+  std::vector<std::string> placeholders() const;
+  std::optional<std::string> second_text(std::span<const std::string> values) const;
 
   std::optional<std::string> system_text() const;  // With {labels} and {schema} filled in.
 
@@ -64,7 +75,7 @@ struct Question {
   // OpenAI's messages: the system turn, the examples, and the row's prompt.
   Json messages(std::span<const std::string> values) const;
 
-  bool generates() const { return wanted == Wanted::text || wanted == Wanted::object; }
+  bool generates() const { return !is_pooled && (wanted == Wanted::text || wanted == Wanted::object); }
   bool samples() const { return temperature > 0; }
 };
 

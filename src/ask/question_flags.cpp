@@ -29,7 +29,7 @@ const std::array<QuestionKind, 4> kQuestionKinds = {{
     {"--embed",
      "which uses no chat template and generates nothing",
      {"--schema", "--regex", "--system", "--gold", "--top-p", "--stop", "--ignore-eos", "--stop-on-repetition",
-      "--thinking", "--examples", "--chunk", "--chat-template", "--chat-template-kwargs"}},
+      "--thinking", "--examples", "--chunk", "--pair", "--runner-up", "--chat-template", "--chat-template-kwargs"}},
     {"--schema", "which decides where the answer ends", {"--regex", "--stop", "--ignore-eos", "--stop-on-repetition"}},
     {"--regex", "which decides where the answer ends", {"--stop", "--ignore-eos", "--stop-on-repetition"}},
 }};
@@ -61,7 +61,9 @@ void refuse_contradictions(const Flags& flags, const Question& question) {
       }
     }
   }
-  if (question.wanted != Wanted::vector) flags.refuse({"--pooling"}, "needs --embed");
+  if (question.wanted != Wanted::vector) flags.refuse({"--pooling", "--dimensions"}, "needs --embed");
+  if (question.greedy_labels)
+    flags.refuse({"--runner-up"}, "cannot go with --label-search greedy, which scores one label");
   if (question.wanted != Wanted::label) flags.refuse({"--label-search"}, "needs --labels");
   if (!question.generates() && question.samples()) {
     fail_usage("--temperature cannot go with --labels or --embed, which sample nothing");
@@ -115,10 +117,16 @@ void add_question_flags(Flags& flags, QuestionSettings& settings) {
           "--label-search NAME", [&](const std::string& name) { question.greedy_labels = name == "greedy"; },
           "greedy is quicker with many labels, and may miss the likeliest")
       .one_of({"exact", "greedy"});
+  flags.add("--runner-up", question.shows_runner_up,
+            "Also give the second label, and how likely the model is to write any label");
   flags.add("--schema FILE", settings.schema,
             "Extract: hold the answer to this JSON Schema. {schema} in the prompt shows it");
   flags.add("--regex PATTERN", question.regex, "Hold the whole answer to this regular expression");
-  flags.add("--embed", settings.embed, "Give the unit vector of the prompt's text");
+  flags.add("--embed", settings.embed, "Give the vector of the prompt's text");
+  flags.add("--dimensions N", question.dimensions, "Keep only the first N values of a vector").at_least(1);
+  flags.add("--prompt-name NAME", question.prompt_name,
+            "Put this one of an embedding model's own prompts before the text");
+  flags.add("--pair TEXT|@FILE", settings.pair, "A second text, for a reranker or a classifier of pairs");
   flags
       .add_action(
           "--pooling NAME", [&](const std::string& name) { question.pooling = parse_pooling(name); },
@@ -165,6 +173,7 @@ Question make_question(const Flags& flags, QuestionSettings& settings) {
   if (!question.generates()) question.max_tokens.reset();
   question.prompt = PromptTemplate(read_text_setting(settings.prompt, "--prompt", settings));
   if (question.prompt.source().empty()) fail_usage("--prompt is empty");
+  if (flags.given("--pair")) question.pair.emplace(read_text_setting(settings.pair, "--pair", settings), "--pair");
   if (question.system) question.system = read_text_setting(*question.system, "--system", settings);
   if (question.wanted == Wanted::object) question.schema = read_schema(settings);
   if (flags.given("--regex")) {
@@ -181,7 +190,7 @@ Question make_question(const Flags& flags, QuestionSettings& settings) {
 }
 
 std::vector<size_t> placeholders_named(const Question& question, std::string_view name) {
-  const std::vector<std::string>& names = question.prompt.names();
+  const std::vector<std::string> names = question.placeholders();
   std::vector<size_t> found;
   for (size_t i = 0; i < names.size(); ++i) {
     if (names[i] == name) found.push_back(i);

@@ -19,6 +19,7 @@ struct QuestionSettings {
 
   Question plain;  // The members that need no reading.
   std::string prompt;
+  std::string pair;
   std::string labels;
   std::string schema;  // A file's name, or the schema itself.
   bool embed = false;

@@ -56,7 +56,7 @@ class ServerAnswerer final : public Answerer {
       if (body.value("stream", Json()) == true) fail_request("stream", "'stream' must be false in a batch");
       body["model"] = server_.model;
       const char* limit = order->call.endpoint == Endpoint::responses ? "max_output_tokens" : "max_tokens";
-      if (max_tokens_ && order->call.endpoint != Endpoint::embeddings && !body.contains("max_completion_tokens"))
+      if (max_tokens_ && generates_text(order->call.endpoint) && !body.contains("max_completion_tokens"))
         body.emplace(limit, *max_tokens_);
       order->call.body = dump_json(body);
     }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/decimal.h"
 #include "base/json.h"
 #include "base/names.h"
 #include "engine/pooled.h"
@@ -52,7 +53,8 @@ Answer read_common(const Json& response) {
       fail_request("", "the answer's status is {}", dump_json(status));
     return answer;
   }
-  if (!response.contains("choices") && response.at("data").is_array()) return answer;
+  if (!response.contains("choices") && response.at(response.contains("results") ? "results" : "data").is_array())
+    return answer;
   for (const Json& choice : response.at("choices")) {
     const Json reason = choice.value("finish_reason", Json());
     if (reason == "length") answer.finish = FinishReason::length;
@@ -159,7 +161,11 @@ void check_for_server(const Question& question) {
                                                        {question.stop_on_repetition, "--stop-on-repetition"},
                                                        {question.greedy_labels, "--label-search"},
                                                        {question.thinking_tokens > 0, "--thinking"},
-                                                       {!question.adapter.empty(), "--adapter"}};
+                                                       {!question.adapter.empty(), "--adapter"},
+                                                       {question.pair.has_value(), "--pair"},
+                                                       {question.shows_runner_up, "--runner-up"},
+                                                       {!question.calibration.empty(), "--calibrate"},
+                                                       {!question.prompt_name.empty(), "--prompt-name"}};
   for (const auto& [is_given, flag] : needs_engine) {
     if (is_given) fail_usage("{} cannot go with --url", flag);
   }
@@ -170,6 +176,7 @@ CallInquiry call_for_row(const RowInquiry& row, const std::string& model, uint64
   Json body = {{"model", model}};
   if (question.wanted == Wanted::vector) {
     body["input"] = question.prompt.fill(row.values);
+    if (question.dimensions) body["dimensions"] = *question.dimensions;
     if (question.pooling) body["pooling"] = pooling_name(*question.pooling);
     return {Endpoint::embeddings, dump_json(body)};
   }

@@ -44,7 +44,8 @@ struct BatchSequence {
   int tokens = 0;   // New in this step: the rows at positions [context - tokens, context).
   int context = 0;  // Cached after this step.
   int rope_set = 0;
-  int adapter = -1;  // -1: the base model.
+  int adapter = -1;     // -1: the base model.
+  int second_text = 0;  // For an encoder: where the tokens of type 1 start. 0: nowhere.
 };
 
 // Host arrays, read during Batch::load only. Rows are the sequences' new tokens, one sequence after another.

@@ -1,5 +1,5 @@
 // The ops that only encoders need. An encoder has no cache: a step is whole sequences, packed with no padding, and
-// every token may see both ways. Multiplies, RMS norms and sums are the Backend's own.
+// every token may see both ways. Multiplies and sums are the Backend's own.
 #pragma once
 
 #include <cstdint>
@@ -11,18 +11,15 @@ namespace millrace {
 
 // Host arrays, read during EncoderBatch::load only. Rows are the sequences' tokens, one sequence after another.
 struct EncoderLayout {
-  std::span<const int32_t> lengths;    // [sequences], each from 1 up.
-  std::span<const Token> tokens;       // [rows]
-  std::span<const int32_t> positions;  // [rows]: rows of EncoderInput::positions.
-  std::span<const int32_t> types;      // [rows]: rows of EncoderInput::types.
+  std::span<const BatchSequence> sequences;  // Only `tokens` and `second_text` count.
+  std::span<const Token> tokens;             // [rows]
 };
 
-// out = table[token] * scale + positions[position] + types[type]
+// out = table[token] + positions[the token's place in its sequence] + types[0, or 1 from `second_text` on]
 struct EncoderInput {
   const PackedWeight* table = nullptr;
-  float scale = 1;
-  const float* positions = nullptr;  // Optional, [any, cols].
-  const float* types = nullptr;      // Likewise.
+  const float* positions = nullptr;  // Optional, [context, cols].
+  const float* types = nullptr;      // Optional, [2, cols].
   Tensor out;
 };
 
@@ -35,19 +32,14 @@ struct LayerNorm {
   Tensor out;
 };
 
-enum class Curve { gelu, gelu_tanh, relu };
+enum class Curve { gelu, relu };
 
-// Norms queries and keys by head (if weights are given), applies RoPE (if frequencies are), and attends within each
-// sequence. Distances and RoPE go by a token's place in its sequence.
+// Attends within each sequence. Distances and RoPE go by a token's place in its sequence.
 struct EncoderAttention {
-  Tensor qkv;  // [rows, (heads + 2 * kv_heads) * head_dim]; overwritten.
+  Tensor qkv;  // [rows, 3 * heads * head_dim]; overwritten.
   int heads = 0;
-  int kv_heads = 0;
   int head_dim = 0;
   float scale = 0;
-  const float* q_norm = nullptr;  // Optional, [head_dim].
-  const float* k_norm = nullptr;
-  float epsilon = 0;
   const float* rope_frequencies = nullptr;  // Optional, [head_dim / 2], as in AttentionSpec.
   int reach = 0;                            // Query i sees key j when |i - j| <= reach. 0: every key.
   // Optional, [heads, 2 * bias_reach + 1]: added to the scaled score, by j - i clamped to +-bias_reach.

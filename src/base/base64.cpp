@@ -18,28 +18,47 @@ constexpr auto kBase64Values = [] {
 
 }  // namespace
 
+// Vectors make up most of some journals, so both directions take whole groups of three bytes at a time.
 std::string encode_base64(std::span<const std::byte> bytes) {
-  std::string text((bytes.size() + 2) / 3 * 4, '=');
-  for (size_t start = 0; start < bytes.size(); start += 3) {
-    const size_t count = std::min<size_t>(3, bytes.size() - start);
-    uint32_t group = 0;
-    for (size_t i = 0; i < count; ++i) group |= std::to_integer<uint32_t>(bytes[start + i]) << (16 - 8 * i);
-    for (size_t i = 0; i <= count; ++i) text[start / 3 * 4 + i] = kBase64Digits[(group >> (18 - 6 * i)) & 63];
-  }
+  std::string text((bytes.size() + 2) / 3 * 4, '\0');
+  char* out = text.data();
+  const auto put = [&out](const std::byte* three) {
+    const uint32_t group = std::to_integer<uint32_t>(three[0]) << 16 | std::to_integer<uint32_t>(three[1]) << 8 |
+                           std::to_integer<uint32_t>(three[2]);
+    out[0] = kBase64Digits[group >> 18];
+    out[1] = kBase64Digits[group >> 12 & 63];
+    out[2] = kBase64Digits[group >> 6 & 63];
+    out[3] = kBase64Digits[group & 63];
+    out += 4;
+  };
+  for (; bytes.size() >= 3; bytes = bytes.subspan(3)) put(bytes.data());
+  if (bytes.empty()) return text;
+  std::array<std::byte, 3> last{};
+  std::ranges::copy(bytes, last.begin());
+  put(last.data());
+  std::fill(out - 3 + bytes.size(), out, '=');
   return text;
 }
 
 std::optional<std::string> decode_base64(std::string_view text) {
   text = text.substr(0, text.find('='));
-  std::string bytes(text.size() * 3 / 4, '\0');
-  uint32_t buffer = 0;
-  size_t filled = 0;
-  for (int bits = 0; const char digit : text) {
-    const int value = kBase64Values[static_cast<unsigned char>(digit)];
-    if (value < 0) return std::nullopt;
-    buffer = buffer << 6 | static_cast<uint32_t>(value);
-    if ((bits += 6) >= 8) bytes[filled++] = static_cast<char>(buffer >> (bits -= 8));
-  }
+  const size_t size = text.size() * 3 / 4;
+  std::string bytes(size + 3, '\0');
+  char* out = bytes.data();
+  int all_values = 0;  // Negative after a character that is no digit.
+  const auto take = [&](std::string_view four) {
+    const auto value = [&](int at) { return kBase64Values[static_cast<unsigned char>(four[at])]; };
+    const int group = value(0) << 18 | value(1) << 12 | value(2) << 6 | value(3);
+    all_values |= group;
+    out[0] = static_cast<char>(group >> 16);
+    out[1] = static_cast<char>(group >> 8);
+    out[2] = static_cast<char>(group);
+    out += 3;
+  };
+  for (; text.size() >= 4; text.remove_prefix(4)) take(text);
+  take(std::string(text) + "AAAA");
+  if (all_values < 0) return std::nullopt;
+  bytes.resize(size);
   return bytes;
 }
 

@@ -162,6 +162,7 @@ class SweepRunner {
   Json measure(const Stage& stage, Load load) {
     if (!target_ && open_error_.empty()) open(stage);
     const TargetInfo info = target_ ? target_->info() : TargetInfo{};
+    if (!info.generates) load.output_len = 1;
     if (load.num_prompts == 0 && load.duration == 0) load.num_prompts = default_prompt_count(load, info);
 
     std::string obstacle = open_error_;
@@ -170,7 +171,8 @@ class SweepRunner {
       load = smaller.value_or(load);
       if (!smaller) obstacle = "left out: too large for a suite on a CPU";
     }
-    if (!dataset_ && info.max_model_len > 0 && load.input_len + load.output_len > info.max_model_len) {
+    if (!dataset_ && info.max_model_len > 0 &&
+        load.input_len + (info.generates ? load.output_len : 0) > info.max_model_len) {
       obstacle = fmt::format("does not fit: {} + {} tokens, where the engine takes {}", load.input_len, load.output_len,
                              info.max_model_len);
     }

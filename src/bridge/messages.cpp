@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ask/question_flags.h"
+#include "base/decimal.h"
 #include "base/json.h"
 #include "openai/logprobs.h"
 #include "openai/response.h"
@@ -50,8 +51,9 @@ Json call_message(const Call& call, const CallResult& answer) {
   Json message;
   message["prompt_token_ids"] = call.requests.front().prompt;
   message["cached_tokens"] = answer.usage().cached_tokens;
-  if (call.format.endpoint == Endpoint::embeddings) {
-    message["embedding"] = std::move(response_body(call, answer, "", 0)["data"][0]["embedding"]);
+  if (!generates_text(call.format.endpoint)) {
+    message["truncated"] = call.format.is_truncated;
+    message.update(response_body(call, answer, "", 0)["data"][0]);
     return message;
   }
   const TextModel* text = call.format.text.get();

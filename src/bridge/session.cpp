@@ -26,7 +26,7 @@ void Session::receive(const std::string& line) {
     if (op == "cancel") return cancel(id);
     RowInquiry row{questions_.at(message.at("question").get<MessageId>()),
                    message.at("values").get<std::vector<std::string>>()};
-    MILLRACE_CHECK(row.values.size() == row.question->prompt.names().size());
+    MILLRACE_CHECK(row.values.size() == row.question->placeholders().size());
     ask(id, {std::move(row), message.at("number").get<uint64_t>()}, encode_answer);
   } catch (const Error& error) {
     reply(id, "error", error_message(error));
@@ -60,7 +60,7 @@ void Session::open(MessageId id, const Json& message) {
                                                                       : read_question_json(message.at("question")));
     answerer_->check(question);
     questions_[id] = question;
-    reply(id, "result", question->prompt.names());
+    reply(id, "result", question->placeholders());
   } catch (const Error& error) {
     fail_usage("{}", error.what());  // The caller is at fault, and the engine goes on.
   }

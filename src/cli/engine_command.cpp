@@ -62,6 +62,8 @@ class EngineCommand final : public Command {
       }
       engine_.emplace(read_engine_flags(message.at("flags").get<std::vector<std::string>>()));
       reply["result"]["max_model_len"] = engine_->info().max_model_len;
+      reply["result"]["classifies"] = engine_->info().pooling.role == ModelRole::classifier;
+      reply["result"]["scores"] = engine_->info().pooling.role == ModelRole::scorer;
       reply["result"]["max_num_seqs"] = engine_->info().max_num_seqs;
     } catch (const Error& error) {
       reply["error"] = error_message(error);

@@ -107,7 +107,8 @@ class EvalCommand final : public Command {
     for (const std::string& task : tasks) {
       if (std::ranges::count(tasks, task) > 1) fail_usage("--tasks has {} twice", task);
     }
-    flags_->refuse({"--shard", "--embed", "--no-escape-formulas", "--keep", "--chunk", "--adapter", "--job"},
+    flags_->refuse({"--shard", "--embed", "--no-escape-formulas", "--keep", "--chunk", "--adapter", "--job",
+                    "--agreement", "--calibrate", "--pair", "--runner-up"},
                    "is for `millrace run` alone");
     for (const std::string& name : flags_->given_in("Tables")) {
       if (!has_task("table") && name != "--max-tokens") fail_usage("{} is for your own table, and needs --input", name);

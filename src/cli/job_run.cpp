@@ -105,10 +105,7 @@ void JobRun::declare(Flags& flags, std::string input_help) {
   flags.add("--progress-fd N", progress_descriptor_, "").hidden();  // Gets lines of rows done and rows in all.
 }
 
-void JobRun::declare_models(Flags& flags) {
-  model_.engine.deterministic = true;
-  add_model_choice_flags(flags, model_);
-}
+void JobRun::declare_models(Flags& flags) { add_model_choice_flags(flags, model_); }
 
 JobSpec& JobRun::complete() {
   JobSpec& spec = job_.spec;
@@ -145,7 +142,8 @@ ExitCode JobRun::run(const Open& open) {
   try {
     Job job(job_.spec);
     defer_stop_signals();
-    if ((has_run = job.has_work())) run_rows(job, open);
+    has_run = job.has_work();
+    if (has_run) run_rows(job, open);
     code = finish(job);
   } catch (const Error& error) {
     if (!has_run) throw;

@@ -42,7 +42,7 @@ class RunCommand final : public Command {
  private:
   static ExitCode list_inputs(const JobSpec& spec) {
     const JobSource source(spec, JobSource::Models::unknown);
-    for (const std::string& name : wanted_input_columns(spec.columns))
+    for (const std::string& name : wanted_input_columns(source.spec.columns))
       std::printf("%zu\n", find_value(source.input.columns(), name, name).column);
     return ExitCode::success;
   }

@@ -85,9 +85,9 @@ class TokenizeCommand final : public Command {
 
   Json convert_texts(const TextModel& model, Fields& fields) const {
     const std::string* pair = fields.string("pair");
-    const FramedText framed =
-        model.encode_texts(*fields.string("text"), pair != nullptr ? std::optional<std::string_view>(*pair) : std::nullopt,
-                           fields.integer("truncate", 1, INT_MAX));
+    const FramedText framed = model.encode_texts(
+        *fields.string("text"), pair != nullptr ? std::optional<std::string_view>(*pair) : std::nullopt,
+        fields.integer("truncate", 1, INT_MAX));
     fields.refuse_unread();
     if (prints_text_) return decode(model.tokenizer(), framed.tokens);
     std::vector<int> types(framed.second_text, 0);

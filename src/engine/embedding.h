@@ -1,26 +1,33 @@
 // The task of an Embed request.
 #pragma once
 
-#include <memory>
 #include <vector>
 
 #include "engine/task.h"
 
 namespace millrace {
 
+class PooledHead;
+
 class Embedding final : public Task {
  public:
-  Embedding(TaskContext& context, std::shared_ptr<Recipient> recipient, Request& request);
+  // An encoder outputs all of a sequence's rows, whichever are pooled.
+  Embedding(TaskContext& context, std::shared_ptr<Recipient> recipient, Request& request, const PooledHead& head,
+            bool is_encoder);
 
   void start() override;
   void ask(const OutputRows& rows) override;
   void commit(int part) override;
   void cancel(int choice) override;
+  int second_text() const override { return task_.second_text; }
 
  private:
+  const PooledHead& head_;
+  Embed task_;
+  RowRange pooled_;  // Positions.
   SequenceId sequence_ = kNoSequence;
   int answer_ = 0;
-  std::vector<double> sum_;  // [hidden_size]. Scaling it to length 1 makes dividing by the count needless.
+  std::vector<double> sum_;  // [hidden_size]
 };
 
 }  // namespace millrace

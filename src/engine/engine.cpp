@@ -98,7 +98,7 @@ struct Engine::State {
     if (tree) {
       task = std::make_shared<LabelSearch>(loop.context(), recipient, request, tree);
     } else if (std::holds_alternative<Embed>(request.task)) {
-      task = std::make_shared<Embedding>(loop.context(), recipient, request);
+      task = std::make_shared<Embedding>(loop.context(), recipient, request, *runtime.head, runtime.info.is_encoder);
     } else {
       task = std::make_shared<Generation>(loop.context(), recipient, request, rules);
     }

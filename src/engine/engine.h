@@ -14,10 +14,6 @@ namespace millrace {
 
 class Backend;
 class TextModel;
-struct PoolingSpec;
-
-// What a model was trained for.
-enum class ModelRole { chat, embedder, classifier, reranker };
 
 // Fixed once the engine has started.
 struct EngineInfo {
@@ -30,11 +26,8 @@ struct EngineInfo {
   int hidden_size = 0;
   bool can_generate = true;  // False for a checkpoint without an output head.
   bool is_encoder = false;   // It reads a text whole, and has no cache.
-  ModelRole role = ModelRole::chat;
-  std::vector<std::string> class_labels;       // Of a classification head.
-  bool is_multi_label = false;                 // Each class has a probability of its own; they need not add up to 1.
-  int embedding_size = 0;                      // A whole vector's values.
-  std::shared_ptr<const PoolingSpec> pooling;  // For engine/pooled.h.
+  PoolingSpec pooling;
+  int embedding_size = 0;  // A whole vector's values.
   int max_model_len = 0;
   int max_num_seqs = 0;
   int max_num_batched_tokens = 0;

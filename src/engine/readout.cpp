@@ -42,7 +42,8 @@ void Readout::Mirror::download(Backend& backend, size_t wanted) const {
 }
 
 Readout::Sizes Readout::sizes(const ModelSpec& spec, const BatchLimits& limits, int logit_rows) {
-  return {.scratch = std::max(sizeof(float) * logit_rows * spec.vocab_size, kMinSumRows * sum_bytes(spec)),
+  return {.scratch = std::max(sizeof(float) * logit_rows * spec.vocab_size,
+                              (spec.has_head ? kMinSumRows : limits.sequences) * sum_bytes(spec)),
           .tokens = limits.sequences * sizeof(Token),
           .scores = sizeof(TokenLogprob) * limits.tokens * (1 + kMaxTopLogprobs)};
 }

@@ -12,6 +12,7 @@
 #include "backend/sampling.h"
 #include "base/dtype.h"
 #include "base/error.h"
+#include "model/pooling_spec.h"
 
 namespace millrace {
 
@@ -59,15 +60,10 @@ struct Choose {
   bool all_scores = false;  // Scores every label to its end. This gives the runner-up as well.
 };
 
-enum class Pooling { last, mean, cls };  // cls: the first token.
-
-enum class PooledUse { vector, classes, score };
-
-// Pools the prompt's final hidden states and passes them through the model's head for that use. engine/pooled.h makes
-// these requests.
+// Pools the prompt's final hidden states and passes them through the model's PooledHead. engine/pooled.h makes these
+// requests.
 struct Embed {
   Pooling pooling = Pooling::last;
-  PooledUse use = PooledUse::vector;
   int dimensions = 0;    // Of a vector. 0: all.
   int first_pooled = 0;  // Tokens before this one are read, but left out of the pool.
   int second_text = 0;   // Where the tokens of type 1 start, for a model that has types. 0: nowhere.

@@ -105,7 +105,7 @@ void allocate_memory(Runtime& runtime, const EngineOptions& options) {
   if (config.step_sequences < options.max_num_seqs) {
     log_warning("--max-num-batched-tokens lowers --max-num-seqs to {}", config.step_sequences);
   }
-  if (wanted < (options.max_model_len > 0 ? options.max_model_len : model.spec().max_context)) {
+  if (wanted < usual_context(options, model.spec())) {
     log_warning("without chunked prefill, the context is limited to --max-num-batched-tokens: {}", wanted);
   }
   if (context == 0) {
@@ -127,8 +127,11 @@ void describe_model(const ModelSpec& spec, EngineInfo& info) {
   info.vocab_size = spec.vocab_size;
   info.hidden_size = spec.hidden_size;
   info.can_generate = spec.has_head;
-  info.role = spec.has_head ? ModelRole::chat : ModelRole::embedder;
+  info.is_encoder = spec.encoder.has_value();
+  info.pooling = spec.pooling;
   info.embedding_size = spec.hidden_size;
+  for (const HeadLayer& layer : spec.pooling.head)
+    info.embedding_size = layer.outputs > 0 ? layer.outputs : info.embedding_size;
   info.default_sampling = default_sampling(spec.sampling);
 }
 
@@ -141,7 +144,7 @@ void describe(Runtime& runtime) {
   describe_model(model.spec(), info);
   info.max_num_seqs = config.step_sequences;
   info.max_num_batched_tokens = config.step_tokens;
-  info.cache_tokens = config.pages / std::ssize(config.windows) * kTokensPerPage;
+  info.cache_tokens = info.is_encoder ? 0 : config.pages / std::ssize(config.windows) * kTokensPerPage;
   info.weight_bytes = model.weight_bytes();
   info.cache_bytes = config.pages * model.page_bytes();
 }
@@ -178,6 +181,7 @@ Runtime load_runtime(const EngineOptions& options, std::unique_ptr<Backend> back
   const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(path, options.threads);
   const ModelSpec spec = read_model_spec(*checkpoint);
   check_context(options, spec);
+  if (options.fp8_cache && spec.encoder) fail_usage("--kv-cache-dtype has no use: an encoder has no cache");
   if (options.fp8_cache && spec.traits.qkv_bias) {
     log_warning(
         "this family adds large biases to its keys, which an FP8 cache keeps poorly: check its answers with `millrace "
@@ -207,13 +211,22 @@ Runtime load_runtime(const EngineOptions& options, std::unique_ptr<Backend> back
   model_options.quantization = options.quantization;
   model_options.cache_dtype = info.cache_dtype;
   model_options.threads = options.threads;
-  runtime.model = std::make_unique<Model>(*checkpoint, spec, *runtime.backend, model_options);
+  runtime.model = load_model(*checkpoint, spec, *runtime.backend, model_options);
+  runtime.head.emplace(*checkpoint, spec, options.dummy_weights);
   allocate_memory(runtime, options);
   describe(runtime);
   info.load_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  log_info("Loaded {} of {}weights on {} in {:.1f} s; the cache holds {} tokens", format_bytes(info.weight_bytes),
-           options.dummy_weights ? "random " : "", info.device, info.load_seconds, format_count(info.cache_tokens));
+  log_info("Loaded {} of {}weights on {} in {:.1f} s{}", format_bytes(info.weight_bytes),
+           options.dummy_weights ? "random " : "", info.device, info.load_seconds,
+           info.is_encoder ? "" : "; the cache holds " + format_count(info.cache_tokens) + " tokens");
   return runtime;
+}
+
+PoolingSpec pooling_of_model(const EngineOptions& options) {
+  std::error_code absent;
+  if (options.model.find(':') != std::string::npos && !std::filesystem::is_directory(options.model, absent))
+    return {};  // GGUF
+  return read_model_spec(*open_checkpoint(resolve_model(options.model, {options.revision, false}), 1)).pooling;
 }
 
 EngineView view_without_weights(const EngineOptions& options) {

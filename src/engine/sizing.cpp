@@ -35,6 +35,10 @@ StepSize default_step(Workload workload, bool is_gpu, uint64_t spare) {
   return {8448, 4224};  // 33 tiles of 256 and of 128 rows, which fill an H100's 132 multiprocessors in whole waves.
 }
 
+bool chunks_prefill(const EngineOptions& options, const ModelSpec& spec) {
+  return options.chunked_prefill && !spec.encoder;
+}
+
 uint64_t saturating_minus(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
 
 uint64_t share_of(uint64_t bytes, double share) { return static_cast<uint64_t>(static_cast<double>(bytes) * share); }
@@ -46,12 +50,20 @@ DType choose_dtype(const EngineOptions& options, const ModelSpec& spec, bool is_
   if (spec.overflows_f16 && spec.checkpoint_dtype == DType::f16) return DType::bf16;
   // FP32 would keep quantised weights off the CPU's integer kernels, which are the reason to quantise.
   const bool needs_16_bits = is_gpu || !options.quantization.empty();
-  return needs_16_bits && spec.checkpoint_dtype == DType::f32 ? DType::bf16 : spec.checkpoint_dtype;
+  if (!needs_16_bits || spec.checkpoint_dtype != DType::f32) return spec.checkpoint_dtype;
+  // An encoder's activations are normed after every block, so FP16's finer steps come at no risk.
+  return spec.encoder && !spec.overflows_f16 ? DType::f16 : DType::bf16;
+}
+
+int usual_context(const EngineOptions& options, const ModelSpec& spec) {
+  return options.max_model_len > 0 ? options.max_model_len
+         : spec.pooled_context > 0 ? spec.pooled_context
+                                   : spec.max_context;
 }
 
 int wanted_context(const EngineOptions& options, const ModelSpec& spec) {
-  const int context = options.max_model_len > 0 ? options.max_model_len : spec.max_context;
-  const bool must_fit_a_step = !options.chunked_prefill && options.max_num_batched_tokens > 0;
+  const int context = usual_context(options, spec);
+  const bool must_fit_a_step = !chunks_prefill(options, spec) && options.max_num_batched_tokens > 0;
   return must_fit_a_step ? std::min(context, options.max_num_batched_tokens) : context;
 }
 
@@ -75,14 +87,14 @@ SchedulerConfig choose_steps(const EngineOptions& options, const ModelSpec& spec
     step.tokens = options.max_num_batched_tokens;
   } else {
     step.tokens = std::max(step.tokens, step.sequences);
-    if (!options.chunked_prefill) step.tokens = std::max(step.tokens, wanted_context(options, spec));
+    if (!chunks_prefill(options, spec)) step.tokens = std::max(step.tokens, wanted_context(options, spec));
   }
   return {.windows = spec.attention.windows,
           .long_rope_after = spec.long_rope_from,
           .step_tokens = step.tokens,
           .step_sequences = std::min(step.sequences, step.tokens),
-          .prefix_caching = options.prefix_caching,
-          .chunked_prefill = options.chunked_prefill,
+          .prefix_caching = options.prefix_caching && !spec.encoder,
+          .chunked_prefill = chunks_prefill(options, spec),
           .plan_ahead = options.workload == Workload::batch,
           .tile_rows = is_gpu ? kGpuTileRows : 1,
           .efficient_rows = is_gpu ? kGpuEfficientRows : step.tokens};
@@ -110,6 +122,14 @@ Sizing size_engine(const EngineOptions& options, const ModelSpec& spec, const Lo
   Sizing sizing{.scheduling = choose_steps(options, spec, loaded.is_gpu, spare),
                 .wanted_context = wanted_context(options, spec)};
   SchedulerConfig& config = sizing.scheduling;
+
+  // The scheduler still counts an encoder's pages. They hold nothing, so it gets as many as two steps can use.
+  if (spec.encoder) {
+    config.pages = 2 * (config.step_tokens / kTokensPerPage + 2 * config.step_sequences);
+    sizing.context = spare > 0 ? sizing.wanted_context : 0;
+    if (spare > 0) device.reserve_working_memory({config.step_tokens, config.step_sequences, sizing.context}, 0);
+    return sizing;
+  }
 
   // The working memory depends on the context, and the context on what that leaves. So fit it before and after.
   const auto fit_context = [&](int context) {

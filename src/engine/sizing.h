@@ -22,6 +22,9 @@ struct MemoryState {
 
 DType choose_dtype(const EngineOptions& options, const ModelSpec& spec, bool is_gpu);
 
+// The context that was asked for, or else the model's.
+int usual_context(const EngineOptions& options, const ModelSpec& spec);
+
 // The context that the engine has if memory allows.
 int wanted_context(const EngineOptions& options, const ModelSpec& spec);
 

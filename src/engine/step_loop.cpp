@@ -58,9 +58,9 @@ Tensor StepLoop::forward(const StepPlan& plan) {
   sequences_.clear();
   int row = 0;
   for (const StepPlan::Entry& entry : plan.entries) {
-    sequences_.push_back({entry.tokens, entry.context, entry.rope_set, entry.adapter});
-    if (entry.outputs == 0) continue;
     const TaskContext::Owner& owner = context_.owners[entry.id];
+    sequences_.push_back({entry.tokens, entry.context, entry.rope_set, entry.adapter, owner.task->second_text()});
+    if (entry.outputs == 0) continue;
     planned_.push_back({owner.task->shared_from_this(), {owner.part, row, entry.outputs, entry.context}});
     row += entry.outputs;
   }

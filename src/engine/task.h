@@ -58,6 +58,8 @@ class Task : public std::enable_shared_from_this<Task> {
 
   virtual void cancel(int choice) = 0;  // Or kAllChoices.
 
+  virtual int second_text() const { return 0; }  // As in BatchSequence.
+
  protected:
   Scheduler& scheduler() const { return context_.scheduler; }
   Readout& readout() const { return context_.readout; }

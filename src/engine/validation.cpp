@@ -100,7 +100,8 @@ void validate_request(const Request& request, const EngineInfo& info, int adapte
     fail_request("model", "there is no adapter {}: {} are loaded", request.adapter, adapters);
   }
   if (!info.can_generate && !std::holds_alternative<Embed>(request.task)) {
-    fail_request("model", "this checkpoint has no output head, so it can only make embeddings");
+    fail_request("model", "this checkpoint has no output head, so it can only make {}",
+                 info.pooling.role > ModelRole::embedder ? "classes or scores" : "embeddings");
   }
   if (const auto* generate = std::get_if<Generate>(&request.task)) {
     check_generate(request, *generate, info, has_tokenizer);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "ask/server_answerer.h"
+#include "base/decimal.h"
 #include "eval/responder.h"
 #include "eval/server_answers.h"
 #include "openai/logprobs.h"

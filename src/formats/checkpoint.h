@@ -13,6 +13,8 @@
 
 namespace millrace {
 
+class TensorTable;
+
 class Checkpoint {
  public:
   virtual ~Checkpoint() = default;
@@ -31,6 +33,9 @@ class Checkpoint {
   // Both throw, naming file and tensor, if it is missing or has another shape. Safe to call from several threads.
   virtual Weight matrix(const std::string& name, int rows, int cols) const = 0;
   virtual std::vector<float> vector(const std::string& name, int size) const = 0;
+
+  // A further safetensors file of a model's folder.
+  virtual TensorTable tensors_of(const std::string& file) const;
 };
 
 // A folder or a GGUF file. Weights are not touched until names, matrix or vector is called, so a folder with only a

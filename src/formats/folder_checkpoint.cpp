@@ -96,6 +96,8 @@ class FolderCheckpoint final : public Checkpoint {
     return values;
   }
 
+  TensorTable tensors_of(const std::string& file) const override { return read_safetensors(folder_ / file); }
+
  private:
   static constexpr std::string_view kUndeclared = "is quantised in a way that config.json does not declare";
 

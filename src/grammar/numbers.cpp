@@ -88,6 +88,7 @@ class NumberCompiler {
   explicit NumberCompiler(NumberRange range) {
     if (range.multiple_of) set_step(*range.multiple_of);
     if (range.integers_only) fraction_digits_ = 0;
+    if (range.multiple_of) whole_digits_ = kExactDigits - fraction_digits_;
     has_exponent_ = fraction_digits_ > 0 && !range.multiple_of;
     // A reader rounds to a double, which must not land on an excluded bound.
     for (auto* bound : {&range.low, &range.high}) {
@@ -160,7 +161,6 @@ class NumberCompiler {
   void set_step(double step) {
     std::tie(step_, step_places_) = to_units(step).value();
     fraction_digits_ = step_places_;
-    whole_digits_ = kExactDigits - step_places_;
   }
 
   Magnitudes magnitudes(const std::optional<NumberBound>& low, const std::optional<NumberBound>& high) {

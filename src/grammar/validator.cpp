@@ -42,7 +42,8 @@ class Validation {
 
  private:
   void spend(size_t steps) {
-    if ((steps_ += steps) > kMostValidationSteps) fail("the schema takes too long to check");
+    steps_ += steps;
+    if (steps_ > kMostValidationSteps) fail("the schema takes too long to check");
   }
 
   bool blame(const Json& keyword, const Json& value) {

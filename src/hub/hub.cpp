@@ -148,7 +148,7 @@ std::filesystem::path resolve_model(const std::string& model, const HubOptions& 
     return model;
   }
   const FileQuery query = model_query(model, options);
-  const std::filesystem::path snapshot = snapshot_of(query, options.revision);
+  std::filesystem::path snapshot = snapshot_of(query, options.revision);
   if (query.wanted != WantedFiles::gguf) return snapshot;
   return snapshot /
          find_gguf(query.repo, query.gguf_file,

@@ -89,7 +89,19 @@ std::string find_gguf(const std::string& repo, const std::string& wanted, const 
 std::vector<std::string> usual_files(const FileQuery& query) {
   if (query.wanted == WantedFiles::adapter) return {"adapter_config.json", "adapter_model.safetensors"};
   if (query.wanted == WantedFiles::gguf) return {query.gguf_file};
-  std::vector<std::string> files = {"config.json", kWeightsFile, kShardIndexFile, "vocab.json", "merges.txt"};
+  std::vector<std::string> files = {"config.json",
+                                    kWeightsFile,
+                                    kShardIndexFile,
+                                    "vocab.json",
+                                    "merges.txt",
+                                    "vocab.txt",
+                                    "1_Pooling/config.json",
+                                    "1_LogitScore/config.json",
+                                    "2_Dense/config.json",
+                                    "2_Dense/model.safetensors",
+                                    "3_Dense/config.json",
+                                    "3_Dense/model.safetensors"};
+  files.insert(files.end(), kSentenceFiles.begin(), kSentenceFiles.end());
   files.insert(files.end(), kCompanionFiles.begin(), kCompanionFiles.end());
   if (query.wanted == WantedFiles::model_with_licenses)
     files.insert(files.end(), kLicenseFiles.begin(), kLicenseFiles.end());
@@ -125,7 +137,11 @@ std::vector<std::string> select_files(const FileQuery& query, const FileSet& fil
     if (files.contains(file)) chosen.emplace_back(file);
   }
   const bool has_tokenizer = files.contains("tokenizer.json") || files.contains("tokenizer.model");
-  for (const char* file : {"vocab.json", "merges.txt"}) {
+  for (const std::string& file : files) {
+    const bool is_wanted = query.wanted != WantedFiles::model_without_weights || file.ends_with(".json");
+    if (std::ranges::count(kSentenceFiles, file) > 0 || (is_module_file(file) && is_wanted)) chosen.push_back(file);
+  }
+  for (const char* file : {"vocab.json", "merges.txt", "vocab.txt"}) {
     if (!has_tokenizer && files.contains(file)) chosen.emplace_back(file);
   }
   for (const char* file : kLicenseFiles) {

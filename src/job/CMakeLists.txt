@@ -1,1 +1,1 @@
-millrace_library(job DEPS millrace_ask millrace_table deps::yaml)
+millrace_library(job HOT DEPS millrace_ask millrace_table deps::yaml)

@@ -44,8 +44,8 @@ Census take_census(const JobSource& source, const AnswerStore& store, const Look
   const Lookup then =
       guarded != nullptr ? Lookup{.floor = guarded->floor, .ceiling = guarded->offset, .takes_stale = spec.retry_failed}
                          : lookup;
-  const bool is_alike = guarded == nullptr ||
-                        (!spec.retry_failed && lookup.floor == then.floor && !store.has_answers_after(then.ceiling));
+  const bool is_alike = guarded == nullptr || (!spec.retry_failed && lookup.verdicts_floor == 0 &&
+                                               lookup.floor == then.floor && !store.has_answers_after(then.ceiling));
   AnswerSet reached;
   const auto mark = [&](RowNumber, const Trail& trail) {
     for (const Trail::Use& use : trail.uses) reached.insert(use.offset);

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/arithmetic.h"
+#include "base/decimal.h"
 #include "base/json.h"
 #include "base/json_optional.h"
 #include "base/model_files.h"
@@ -50,12 +51,19 @@ Paths model_files(const std::filesystem::path& model, bool with_weights) {
   Paths files;
   add_present(model, {"tokenizer.json"}, files);
   if (files.empty()) add_present(model, {"tokenizer.model"}, files);
-  if (files.empty()) add_present(model, {"vocab.json", "merges.txt"}, files);
+  if (files.empty()) add_present(model, {"vocab.json", "merges.txt", "vocab.txt"}, files);
   add_present(
       model,
       {"config.json", "generation_config.json", "tokenizer_config.json", "chat_template.jinja", "quantize_config.json",
        "quant_config.json", "added_tokens.json", "special_tokens_map.json", kToolTemplateFile},
       files);
+  for (const char* name : kSentenceFiles) add_present(model, {name}, files);
+  for (const std::filesystem::path& folder :
+       std::set<std::filesystem::path>(std::filesystem::directory_iterator(model), {})) {
+    if (!is_module_file(folder.filename().string() + "/config.json")) continue;
+    add_present(folder, {"config.json"}, files);
+    if (with_weights) add_present(folder, {"model.safetensors"}, files);
+  }
   if (!with_weights) return files;
   for (const std::string& name : weight_files(model)) files.push_back(model / name);
   return files;
@@ -105,11 +113,19 @@ Json conditions_json(const std::vector<Condition>& when) {
 
 void add_column_settings(const ColumnSpec& column, Json& identity) {
   const Question& question = column.question;
-  std::vector<std::string> examples;
-  for (const Example& example : question.examples) examples.insert(examples.end(), {example.prompt, example.reply});
+  const auto rows_or_null = [](const std::vector<Example>& rows) {
+    std::vector<std::string> texts;
+    for (const Example& row : rows) texts.insert(texts.end(), {row.prompt, row.reply});
+    return list_or_null(texts);
+  };
   identity["--prompt"] = digest_value(question.prompt.source());
   identity["--system"] = question.system ? digest_value(*question.system) : Json();
-  identity["--examples"] = list_or_null(examples);
+  identity["--examples"] = rows_or_null(question.examples);
+  identity["--calibrate"] = rows_or_null(question.calibration);
+  identity["--runner-up"] = true_or_null(question.shows_runner_up);
+  identity["--pair"] = question.pair ? digest_value(question.pair->source()) : Json();
+  identity["--dimensions"] = value_or_null(question.dimensions);
+  identity["--prompt-name"] = text_or_null(question.prompt_name);
   identity["--labels"] = list_or_null(label_names(question.labels));
   identity["labels' descriptions"] =
       has_descriptions(question.labels) ? digest_value(list_labels(question.labels)) : Json();
@@ -206,6 +222,14 @@ Json job_identity(const JobSpec& spec, Digest input, ModelDigests* digests) {
     Json& own = column.name.empty() ? identity : identity["columns"][column.name];
     own = model_identity(spec, column.model, digests);
     add_column_settings(column, own);
+    if (!column.cascade) continue;
+    const CascadeGoal& goal = column.cascade->goal;
+    own["--proxy"] = digests != nullptr
+                         ? std::string(kDigestPrefix) + digests->of(column.cascade->proxy.engine, !spec.runs_elsewhere)
+                         : column.cascade->proxy.engine.model;
+    own["--agreement"] = goal.agreement;
+    own["--risk"] = goal.risk;
+    for (const auto& [label, share] : goal.recalls) own["--recall"][column.question.labels[label].name] = share;
   }
   identity["input"] = digest_json(input);
   identity["--delimiter"] = spec.input.delimiter ? Json(std::string(1, *spec.input.delimiter)) : Json();
@@ -216,9 +240,10 @@ Json job_identity(const JobSpec& spec, Digest input, ModelDigests* digests) {
 }
 
 Digest question_digest(const Json& identity, bool samples) {
-  constexpr std::string_view kBesideThePoint[] = {"input",        "--delimiter", "--limit",  "--sample",
-                                                  "--shard",      "--prompt",    "--reduce", "conditions",
-                                                  "--max-tokens", "--truncate",  "--chunk",  "--deterministic"};
+  constexpr std::string_view kBesideThePoint[] = {
+      "input",    "--delimiter", "--limit",      "--sample",   "--shard", "--prompt",
+      "--reduce", "conditions",  "--max-tokens", "--truncate", "--chunk", "--deterministic",
+      "--pair",   "--proxy",     "--agreement",  "--risk",     "--recall"};
   std::map<std::string, std::string> members;
   for (const auto& [key, value] : identity.get_ref<const Json::object_t&>()) {
     if (!value.is_null() && std::ranges::count(kBesideThePoint, key) == 0 && (samples || key != "--seed"))

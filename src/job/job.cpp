@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/stopwatch.h"
+#include "job/cascade_turn.h"
 #include "job/identity.h"
 #include "job/look/preview.h"
 #include "job/output.h"
@@ -64,6 +65,8 @@ struct Job::State {
     if (spec.selection.shard.count > 1 && has_other_input && !spec.fresh)
       borrow_from_shards(source, store, output.journal_path(), lookup);
     run_start = store.has_answers_after(lookup.floor) ? store.size() : 0;
+    lookup.starts_cascades = !spec.preview;
+    if (!spec.preview && has_lost_certified_rows(source, store, lookup)) lookup.verdicts_floor = store.size();
     Lookup work = lookup;
     if (spec.retry_failed) work.errors_floor = store.size();
     lookup.takes_stale = spec.retry_failed;
@@ -121,6 +124,25 @@ struct Job::State {
     if (!bytes.empty()) File::standard_output().append(bytes);
   }
 
+  std::vector<std::string> cascade_keys() const {
+    std::vector<std::string> keys;
+    keys.reserve(spec.columns.size());
+    for (size_t column = 0; column < spec.columns.size(); ++column) keys.push_back(source.task->cascade_key(column));
+    return keys;
+  }
+
+  std::vector<CascadeSummary> cascades() const {
+    std::vector<CascadeSummary> all;
+    for (size_t index = 0; index < spec.columns.size() && !spec.preview; ++index) {
+      const ColumnSpec& column = spec.columns[index];
+      if (!column.cascade) continue;
+      const CascadeRecord* last = history.cascade(source.task->cascade_key(index), history.floor, UINT64_MAX);
+      all.push_back({index, column.cascade->goal, label_names(column.question.labels),
+                     last != nullptr ? *last : CascadeRecord{}});
+    }
+    return all;
+  }
+
   RowCounts write_files() {
     const JobProgress progress = runner->progress();
     const bool is_unchanged = !has_begun && !history.outputs.empty() && history.outputs.back().is_delivered &&
@@ -137,7 +159,7 @@ struct Job::State {
     }
     if (spec.prune && rows_left() == 0) {
       log_info("{} stored answers that no row uses were deleted.",
-               format_count(store.keep_only(rendering->used(), rendering->successes())));
+               format_count(store.keep_only(rendering->used(), rendering->successes(), cascade_keys())));
     }
     return rendering->counts();
   }
@@ -208,6 +230,9 @@ JobSummary Job::write_output() {
   summary.was_stopped = job.rows_left() > 0 || summary.counts.finished_rows < summary.rows;
   summary.new_answers = progress.new_answers;
   summary.usage = progress.usage;
+  summary.cascades = job.cascades();
+  summary.fit_seconds = job.runner->fit_seconds();
+  if (!summary.was_stopped) summary.saved_seconds = job.runner->saved_seconds();
   summary.read_seconds = job.read_seconds + job.runner->ordering_seconds();
   summary.run_seconds = job.runner->running_seconds();
   summary.write_seconds = writing.seconds();

@@ -129,7 +129,8 @@ OutputFacts JobOutput::render(const JobSource& source, Rendering& rendering, con
     std::vector<RowNumber> rows;
     rendering.emit_rest([&](RowNumber number, const RenderedRow& row) {
       rows.push_back(number);
-      if ((buffer += row.output).size() > size_t{1} << 20) written.append(std::exchange(buffer, {}));
+      buffer += row.output;
+      if (buffer.size() > size_t{1} << 20) written.append(std::exchange(buffer, {}));
       if (!errors_.empty()) errors(row.errors);
     });
     written.append(buffer);

@@ -6,7 +6,10 @@ namespace millrace {
 
 Rendering::Rendering(const JobSource& source, const AnswerStore& store, const Lookup& lookup, uint64_t run_start)
     : source_(source), store_(store), lookup_(lookup), run_start_(run_start) {
-  for (const ColumnSpec& column : source.spec.columns) counts_.grades.emplace_back(column.name, Grades{});
+  for (const ColumnSpec& column : source.spec.columns) {
+    counts_.grades.emplace_back(column.name, Grades{});
+    counts_.labels.push_back({column.name});
+  }
 }
 
 Rendering::Traced Rendering::render(RowNumber index) const {
@@ -42,6 +45,7 @@ void Rendering::count(RowNumber index, const Traced& row) {
   for (const Trail::Use& use : row.trail.uses) {
     const bool is_first_use = used_.insert(use.offset);
     if (use.is_success) successes_.insert(use.offset);
+    if (!use.is_shown) continue;
     counts_.reused_answers += use.offset < run_start_ ? 1 : 0;
     has_new |= use.offset >= run_start_;
     has_own |= use.offset >= run_start_ && is_first_use;
@@ -56,6 +60,14 @@ void Rendering::count(RowNumber index, const Traced& row) {
   counts_.repetition_rows += rendered.repeated_itself ? 1 : 0;
   counts_.truncated_rows += rendered.truncated ? 1 : 0;
   counts_.escaped_cells += rendered.escaped_cells;
+  for (const RenderedRow::Pick& pick : rendered.picks) {
+    LabelTally& tally = counts_.labels[pick.column];
+    ++tally.rows;
+    ++tally.rows_by_label[pick.label];
+    tally.proxy_rows += pick.is_proxys ? 1 : 0;
+    tally.scored_rows += pick.labels_probability ? 1 : 0;
+    tally.labels_probability += pick.labels_probability.value_or(0);
+  }
   for (size_t column = 0; column < rendered.grades.size(); ++column)
     counts_.grades[column].second += rendered.grades[column];
 }

@@ -19,79 +19,117 @@ struct Runner::Visit {
   std::atomic<int> awaited = 0;
   std::atomic<bool> has_failed = false;
   bool ends_with_these = false;  // Once the awaited answers are there, the row is finished.
+  bool is_errand = false;        // It is for one answer that a cascade wants, and for no more of the row.
 };
 
 Runner::Runner(const JobSource& source, AnswerStore& store, Lookup lookup, Census census)
     : source_(source),
       store_(store),
       lookup_(lookup),
+      efforts_(source.task->models().size()),
       is_pending_(std::move(census.is_pending)),
       progress_{.rows = source.rows.size(), .finished_rows = census.finished_rows, .failed_rows = census.failed_rows} {}
 
 bool Runner::run(const RunControl& control, const AnswerSettings& settings, const std::function<void()>& begin) {
-  return std::ranges::all_of(source_.task->model_turns(), [&](size_t model) {
-    model_ = model;
-    return take_turn(control, settings, begin);
+  control_ = &control;
+  settings_ = settings;
+  begin_ = begin;
+  return std::ranges::all_of(source_.task->turns(), [&](const Turn& turn) {
+    return turn.cascade ? take_cascade_turn(turn) : take_turn(turn.model);
   });
 }
 
-bool Runner::take_turn(const RunControl& control, const AnswerSettings& settings, const std::function<void()>& begin) {
+void Runner::turn_to(size_t model) {
+  const std::scoped_lock lock(mutex_);
+  if (std::exchange(model_, model) == model) return;
+  answerer_.reset();
+  progress_.passed_rows = progress_.finished_rows;
+  progress_.share_done = 0;
+  progress_.turn_usage = {};
+}
+
+void Runner::start_loading() {
+  if (loading_.valid() || answerer_) return;
+  std::packaged_task open([open = control_->open, model = source_.task->models()[model_], settings = settings_] {
+    return open(model, settings);
+  });
+  loading_ = open.get_future();
+  control_->opens_at_once ? open() : std::thread(std::move(open)).detach();
+}
+
+bool Runner::await_answerer() {
+  start_loading();
+  if (!loading_.valid()) return true;
+  while (loading_.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
+    if (control_->should_stop()) return false;
+  }
+  std::shared_ptr<Answerer> answerer = loading_.get();
+  source_.task->check(model_, *answerer);
+  begin_();
+  const std::scoped_lock lock(mutex_);
+  answerer_ = std::move(answerer);
+  ++progress_.turn;
+  return true;
+}
+
+bool Runner::pump(size_t count, const std::function<void(size_t)>& start) {
+  const Stopwatch running;
+  double& seconds = efforts_[model_].seconds;
+  const double seconds_before = seconds;
+  Pump pump(*answerer_);
+  pump_ = &pump;
+  const bool is_done = pump.run(count, start, [&] {
+    seconds = seconds_before + running.seconds();
+    return control_->should_stop();
+  });
+  seconds = seconds_before + running.seconds();
+  return is_done;
+}
+
+bool Runner::take_turn(size_t model) {
+  turn_to(model);
   {
     const std::scoped_lock lock(mutex_);
-    answerer_.reset();
     progress_.passed_rows = progress_.finished_rows;
-    progress_.share_done = 0;
-    progress_.turn_usage = {};
   }
-  // The model loads as soon as a row is known to need it, while the rest are put in order.
-  std::future<std::shared_ptr<Answerer>> loading;
-  const auto load = [&] {
-    if (loading.valid() || answerer_) return;
-    std::packaged_task open(
-        [open = control.open, model = source_.task->models()[model_], settings] { return open(model, settings); });
-    loading = open.get_future();
-    control.opens_at_once ? open() : std::thread(std::move(open)).detach();
-  };
   const int64_t rows_to_pass = std::max<int64_t>(progress_.rows - progress_.finished_rows, 1);
   for (RowNumber first = 0; first < source_.rows.size(); first += kWindowRows) {
     const int64_t passed_before = progress_.passed_rows;
-    const std::optional<std::vector<PlannedRow>> order = order_window(first, load, control.should_stop);
-    if (!order) return false;
-    if (order->empty()) continue;
-    if (loading.valid()) {
-      while (loading.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
-        if (control.should_stop()) return false;
-      }
-      std::shared_ptr<Answerer> answerer = loading.get();
-      source_.task->check(model_, *answerer);
-      begin();
-      const std::scoped_lock lock(mutex_);
-      answerer_ = std::move(answerer);
-      ++progress_.turn;
-    }
+    const std::optional<std::vector<PlannedRow>> order = order_window(first);
+    if (order && order->empty()) continue;
+    if (!order || !await_answerer()) return false;
     const double work =
         std::transform_reduce(order->begin(), order->end(), 0.0, std::plus(), std::mem_fn(&PlannedRow::work));
     share_of_work_ = static_cast<double>(std::ssize(*order) + progress_.passed_rows - passed_before) /
                      static_cast<double>(rows_to_pass) / work;
-
-    const Stopwatch running;
-    const double seconds_before = running_seconds_;
-    const auto should_stop = [&] {
-      running_seconds_ = seconds_before + running.seconds();
-      return control.should_stop();
-    };
-    Pump pump(*answerer_);
-    pump_ = &pump;
-    const bool is_done =
-        pump.run(order->size(), [&](size_t place) { advance(std::make_shared<Visit>((*order)[place])); }, should_stop);
-    running_seconds_ = seconds_before + running.seconds();
-    if (!is_done) return false;
+    if (!pump(order->size(), [&](size_t place) { advance(std::make_shared<Visit>((*order)[place])); })) return false;
   }
   return true;
 }
 
-std::optional<std::vector<PlannedRow>> Runner::order_window(RowNumber first, const std::function<void()>& load,
-                                                            const std::function<bool()>& should_stop) {
+bool Runner::take_cascade_turn(const Turn& turn) {
+  if (!lookup_.starts_cascades) return true;
+  const std::optional<CascadeWork> work =
+      decide_cascade(source_, *turn.cascade, store_, lookup_, std::bind_front(&Runner::obtain, this), begin_);
+  if (work) cascades_.emplace_back(turn.model, *work);
+  return work.has_value();
+}
+
+bool Runner::obtain(size_t model, size_t count, const std::function<Need(size_t)>& need_at) {
+  size_t first = 0;
+  while (first < count && store_.find(need_at(first).key, lookup_)) ++first;
+  if (first == count) return !control_->should_stop();
+  turn_to(model);
+  return await_answerer() && pump(count - first, [&](size_t at) {
+           const auto visit = std::make_shared<Visit>();
+           visit->is_errand = true;
+           ask(need_at(first + at), visit);
+           const std::scoped_lock lock(mutex_);
+           progress_.passed_rows = std::min(progress_.passed_rows + 1, progress_.rows);
+         });
+}
+
+std::optional<std::vector<PlannedRow>> Runner::order_window(RowNumber first) {
   const Stopwatch ordering;
   const RowNumber end = std::min<uint64_t>(uint64_t{first} + kWindowRows, source_.rows.size());
   std::optional<Progress> bar;
@@ -103,14 +141,15 @@ std::optional<std::vector<PlannedRow>> Runner::order_window(RowNumber first, con
   };
   const auto note = [&](RowNumber index, const Trail& trail, bool is_planned) {
     if (bar && index % 1024 == 0) bar->set_done(index - first);
-    if (is_planned) load();
+    if (is_planned) start_loading();  // While the rest are put in order.
     if (is_planned && trail.is_blank && blank_rows_++ == 0) first_blank = source_.rows[index];
     if (is_planned || !is_pending_[index]) return;
     const std::scoped_lock lock(mutex_);
     ++progress_.passed_rows;
     if (trail.needs.empty()) finish_row(index, trail.error.has_value());
   };
-  auto order = order_rows(source_, {first, end, model_, source_.spec.output == "-", trace, note, should_stop});
+  auto order =
+      order_rows(source_, {first, end, model_, source_.spec.output == "-", trace, note, control_->should_stop});
   if (first_blank) {
     log_warning("the prompt's columns are empty in {} of the rows (the first at {}). They are run as they are.",
                 format_count(blank_rows_), source_.input.place(*first_blank));
@@ -147,6 +186,7 @@ void Runner::ask(Need need, const VisitPtr& visit) {
     {
       const std::scoped_lock lock(mutex_);
       ++progress_.new_answers;
+      ++efforts_[model_].answers;
       progress_.usage += answer.usage;
       progress_.turn_usage += answer.usage;
     }
@@ -160,7 +200,7 @@ void Runner::land(Digest flight, bool has_failed) {
   lock.unlock();
   for (const VisitPtr& visit : waiting.mapped()) {
     if (has_failed) visit->has_failed = true;
-    if (--visit->awaited > 0) continue;
+    if (visit->is_errand || --visit->awaited > 0) continue;
     visit->ends_with_these ? leave(*visit, true, visit->has_failed) : advance(visit);
   }
 }
@@ -177,6 +217,27 @@ void Runner::finish_row(RowNumber index, bool has_failed) {
   is_pending_[index] = false;
   ++progress_.finished_rows;
   progress_.failed_rows += has_failed ? 1 : 0;
+}
+
+double Runner::running_seconds() const {
+  return std::transform_reduce(efforts_.begin(), efforts_.end(), 0.0, std::plus(), std::mem_fn(&Effort::seconds));
+}
+
+double Runner::fit_seconds() const {
+  double seconds = 0;
+  for (const auto& [model, work] : cascades_) seconds += work.fit_seconds;
+  return seconds;
+}
+
+std::optional<double> Runner::saved_seconds() const {
+  std::optional<double> saved;
+  for (const auto& [model, work] : cascades_) {
+    const Effort& effort = efforts_[model];
+    if (effort.answers == 0 || work.proxy_rows == 0) continue;
+    const double spared = static_cast<double>(work.proxy_rows) * effort.seconds / static_cast<double>(effort.answers);
+    saved = saved.value_or(0) + spared - work.proxy_seconds - work.fit_seconds;
+  }
+  return saved;
 }
 
 JobProgress Runner::progress() const {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "ask/pump.h"
+#include "job/cascade_turn.h"
 #include "job/census.h"
 #include "job/order.h"
 
@@ -48,7 +49,9 @@ class Runner {
 
   JobProgress progress() const;  // Safe on any thread.
   double ordering_seconds() const { return ordering_seconds_; }
-  double running_seconds() const { return running_seconds_; }
+  double running_seconds() const;
+  double fit_seconds() const;
+  std::optional<double> saved_seconds() const;  // By cascades, at the pace that their large models kept.
 
  private:
   struct Visit;
@@ -57,9 +60,20 @@ class Runner {
     size_t operator()(const Digest& digest) const { return digest.low; }
   };
 
-  bool take_turn(const RunControl& control, const AnswerSettings& settings, const std::function<void()>& begin);
-  std::optional<std::vector<PlannedRow>> order_window(RowNumber first, const std::function<void()>& load,
-                                                      const std::function<bool()>& should_stop);
+  // What one model has done in this run.
+  struct Effort {
+    int64_t answers = 0;
+    double seconds = 0;
+  };
+
+  bool take_turn(size_t model);
+  bool take_cascade_turn(const Turn& turn);
+  void turn_to(size_t model);
+  void start_loading();
+  bool await_answerer();
+  bool pump(size_t count, const std::function<void(size_t)>& start);
+  bool obtain(size_t model, size_t count, const std::function<Need(size_t)>& need_at);
+  std::optional<std::vector<PlannedRow>> order_window(RowNumber first);
   void advance(const VisitPtr& visit);
   void ask(Need need, const VisitPtr& visit);
   void land(Digest flight, bool has_failed);
@@ -69,11 +83,16 @@ class Runner {
   const JobSource& source_;
   AnswerStore& store_;
   const Lookup lookup_;
-  size_t model_ = 0;
+  const RunControl* control_ = nullptr;  // These three are those of `run`.
+  AnswerSettings settings_;
+  std::function<void()> begin_;
+  size_t model_ = kNoModel;
+  std::future<std::shared_ptr<Answerer>> loading_;
+  std::vector<Effort> efforts_;                           // By model.
+  std::vector<std::pair<size_t, CascadeWork>> cascades_;  // Each with its large model.
   Pump* pump_ = nullptr;
   int64_t blank_rows_ = 0;
   double ordering_seconds_ = 0;
-  double running_seconds_ = 0;
 
   mutable std::mutex mutex_;
   std::vector<bool> is_pending_;

@@ -3,13 +3,33 @@
 #include <algorithm>
 #include <utility>
 
+#include "ask/model_fit.h"
 #include "base/json.h"
 #include "base/thread_pool.h"
+#include "engine/runtime.h"
 #include "job/identity.h"
 #include "job/tasks/columns.h"
 
 namespace millrace {
 namespace {
+
+// Which columns the output has depends on what each model was trained for.
+JobSpec fitted_to_models(JobSpec spec) {
+  for (ColumnSpec& column : spec.columns) {
+    const EngineOptions& engine = column.model.engine;
+    if (column.cascade) {
+      const EngineOptions& proxy = column.cascade->proxy.engine;
+      const ModelRole role = pooling_of_model(proxy).role;
+      if (role > ModelRole::embedder)
+        fail_usage("--proxy must embed or chat, and {} has a classification head", proxy.model);
+      column.cascade->proxy_chats = role == ModelRole::chat;
+    }
+    if (column.model.server || engine.model.empty() || column.question.wanted == Wanted::vector) continue;
+    const PoolingSpec model = pooling_of_model(engine);
+    at_key(column, "", [&] { fit_to_model(column.question, model, engine.model, column.inherited_flags); });
+  }
+  return spec;
+}
 
 InputOptions input_options(const JobSpec& spec) {
   InputOptions options = spec.input;
@@ -22,7 +42,9 @@ InputOptions input_options(const JobSpec& spec) {
 }  // namespace
 
 JobSource::JobSource(JobSpec given, Models models)
-    : spec(std::move(given)), input(input_options(spec)), rows(input.rows(), spec.selection, spec.model.engine.seed) {
+    : spec(fitted_to_models(std::move(given))),
+      input(input_options(spec)),
+      rows(input.rows(), spec.selection, spec.model.engine.seed) {
   // A shard's task covers the other shards' rows too: where rows are added, some move from one shard to the next.
   const RowNumber end = SelectedRows(input.rows(), {spec.selection.limit}, 0).end();
   if (spec.preview) rows.keep_first(*spec.preview);

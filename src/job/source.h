@@ -40,6 +40,8 @@ class JobSource {
     return true;
   }
 
+  static void in_parallel(size_t count, const std::function<void(RowNumber)>& work);
+
   const JobSpec spec;
   const Input input;
   SelectedRows rows;
@@ -47,7 +49,6 @@ class JobSource {
 
  private:
   size_t batch_size(const SelectedRows& some, RowNumber first, RowNumber end) const;
-  static void in_parallel(size_t count, const std::function<void(RowNumber)>& work);
 
   std::unique_ptr<Json> identity_;
 };

@@ -5,12 +5,14 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "ask/model_choice.h"
 #include "ask/question.h"
 #include "job/selection.h"
+#include "learn/cascade.h"
 #include "table/row_source.h"
 
 namespace millrace {
@@ -23,6 +25,12 @@ struct Condition {
   std::optional<double> below;
 };
 
+struct CascadeSpec {
+  CascadeGoal goal;  // Without its seed.
+  ModelChoice proxy;
+  bool proxy_chats = false;  // Its label scores serve as the vector.
+};
+
 struct ColumnSpec {
   std::string name;  // Empty for the one column of --prompt.
   Question question;
@@ -32,6 +40,8 @@ struct ColumnSpec {
   bool is_shortening_wanted = true;  // False for a job's default, which a prompt without that value passes over.
   std::optional<PromptTemplate> reduce;
   std::string gold;
+  std::optional<CascadeSpec> cascade;
+  std::set<std::string> inherited_flags;  // Those that are the job's defaults, and not its own.
 
   std::map<std::string, std::string>
       places;  // In a job file: where each key was given, and the column itself under "".

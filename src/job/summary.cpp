@@ -10,6 +10,8 @@
 namespace millrace {
 namespace {
 
+std::string of_column(const std::string& column) { return column.empty() ? "" : " of " + column; }
+
 double accuracy_of(const Grades& grades) {
   return static_cast<double>(grades.right) / static_cast<double>(grades.graded);
 }
@@ -45,12 +47,89 @@ std::string describe_effort(const JobSummary& summary, std::optional<double> pri
 }
 
 std::string describe_grades(const std::string& column, const Grades& grades) {
-  std::string text = fmt::format("Accuracy{}{}: {:.2f}% ({} of {}).", column.empty() ? "" : " of ", column,
-                                 100 * accuracy_of(grades), format_count(grades.right), format_count(grades.graded));
+  std::string text = fmt::format("Accuracy{}: {:.2f}% ({} of {}).", of_column(column), 100 * accuracy_of(grades),
+                                 format_count(grades.right), format_count(grades.graded));
   if (grades.unknown_labels > 0) {
     text += fmt::format(" {} gold values are none of the labels.", format_count(grades.unknown_labels));
   }
   return text;
+}
+
+// Signs that a model answers without reading the rows.
+std::string describe_labels(const LabelTally& tally) {
+  constexpr int64_t kFewestRows = 50;
+  std::string text;
+  for (const auto& [label, rows] : tally.rows_by_label) {
+    if (tally.rows < kFewestRows || 20 * rows < 19 * tally.rows) continue;
+    text += fmt::format(
+        "\n{} of {} rows got the label {}{}. If that is not expected, the model may favour it: try --examples or "
+        "--calibrate.",
+        format_count(rows), format_count(tally.rows), json_string(label), of_column(tally.column));
+  }
+  if (2 * tally.labels_probability < static_cast<double>(tally.scored_rows)) {
+    text += fmt::format(
+        "\nLeft to itself, the model would write one of the labels{} for only {:.0f}% of the rows. Name them in the "
+        "prompt, and ask for one alone.",
+        of_column(tally.column), 100 * tally.labels_probability / static_cast<double>(tally.scored_rows));
+  }
+  return text;
+}
+
+double agreement_bound(const CascadeSummary& cascade, const LabelTally& tally) {
+  const int64_t rows = std::max(cascade.record.rows, int64_t{1});
+  return 1 - static_cast<double>(std::min(cascade.record.allowed_disagreements, tally.proxy_rows)) /
+                 static_cast<double>(rows);
+}
+
+std::string describe_cascade(const CascadeSummary& cascade, const LabelTally& tally) {
+  const CascadeRecord& record = cascade.record;
+  std::string text = fmt::format("\nCascade{}: the model answered {} rows, and the proxy {}.", of_column(tally.column),
+                                 format_count(tally.rows - tally.proxy_rows), format_count(tally.proxy_rows));
+  if (!record.reason.empty())
+    text +=
+        fmt::format(" {} went to the model, as {}.", tally.proxy_rows > 0 ? "The newest rows" : "All", record.reason);
+  if (tally.proxy_rows == 0) return text;
+  text += fmt::format(" At least {:.2f}% have the model's label, at a risk of {}.",
+                      std::floor(1e4 * agreement_bound(cascade, tally) + 1e-6) / 100, cascade.goal.risk);
+  std::vector<std::pair<double, std::string>> recalls;
+  for (size_t label = 0; label < std::min(record.recalls.size(), cascade.labels.size()); ++label) {
+    if (!std::isnan(record.recalls[label])) recalls.emplace_back(record.recalls[label], cascade.labels[label]);
+  }
+  std::ranges::sort(recalls);
+  for (size_t i = 0; i < std::min<size_t>(recalls.size(), 3); ++i)
+    text += fmt::format("{} {:.0f}% for {}", i == 0 ? "\nThe lowest recalls are about" : ",", 100 * recalls[i].first,
+                        json_string(recalls[i].second));
+  return recalls.empty() ? text : text + ".";
+}
+
+void add_cascades_json(const JobSummary& summary, Json& json) {
+  int64_t model_rows = 0;
+  int64_t proxy_rows = 0;
+  double bound = 1;
+  for (const CascadeSummary& cascade : summary.cascades) {
+    const LabelTally& tally = summary.counts.labels[cascade.column];
+    const CascadeRecord& record = cascade.record;
+    Json recalls = Json::object();
+    for (size_t label = 0; tally.proxy_rows > 0 && label < std::min(record.recalls.size(), cascade.labels.size());
+         ++label)
+      recalls[cascade.labels[label]] = std::isnan(record.recalls[label]) ? Json() : Json(record.recalls[label]);
+    json["cascades"][tally.column.empty() ? "output" : tally.column] = {
+        {"model_rows", tally.rows - tally.proxy_rows},
+        {"proxy_rows", tally.proxy_rows},
+        {"agreement_bound", agreement_bound(cascade, tally)},
+        {"training_rows", record.training_rows},
+        {"audited_rows", record.audited_rows},
+        {"estimated_recall", recalls},
+        {"reason", record.reason.empty() ? Json() : Json(record.reason)}};
+    model_rows += tally.rows - tally.proxy_rows;
+    proxy_rows += tally.proxy_rows;
+    bound = std::min(bound, agreement_bound(cascade, tally));
+  }
+  json.update({{"model_rows", model_rows},
+               {"proxy_rows", proxy_rows},
+               {"agreement_bound", bound},
+               {"fit_seconds", summary.fit_seconds},
+               {"saved_seconds", summary.saved_seconds ? Json(*summary.saved_seconds) : Json()}});
 }
 
 }  // namespace
@@ -84,6 +163,10 @@ Json summary_json(const JobSummary& summary, std::optional<double> price_per_hou
   json["cost"] = cost(summary.seconds);
   json["job_seconds"] = summary.job_seconds;
   json["job_cost"] = cost(summary.job_seconds);
+  if (!summary.cascades.empty()) {
+    add_cascades_json(summary, json);
+    json["saved_cost"] = summary.saved_seconds ? cost(*summary.saved_seconds) : Json();
+  }
   Grades all;
   for (const auto& [column, grades] : summary.counts.grades) {
     all += grades;
@@ -98,6 +181,14 @@ std::string describe_summary(const JobSummary& summary, std::optional<double> pr
   if (summary.usage.prompt_tokens > 0) text += "\n" + describe_effort(summary, price_per_hour);
   for (const auto& [column, grades] : summary.counts.grades) {
     if (grades.graded > 0) text += "\n" + describe_grades(column, grades);
+  }
+  for (const LabelTally& tally : summary.counts.labels) text += describe_labels(tally);
+  for (const CascadeSummary& cascade : summary.cascades)
+    text += describe_cascade(cascade, summary.counts.labels[cascade.column]);
+  if (const std::optional<double> saved = summary.saved_seconds) {
+    text += fmt::format("\nThat {} about {}{}, with the proxy's time and the fitting counted.",
+                        *saved >= 0 ? "saved" : "lost", format_duration(std::abs(*saved)),
+                        price_per_hour ? ", at a cost of " + format_cost(std::abs(*saved), *price_per_hour) : "");
   }
   return text;
 }

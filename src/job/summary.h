@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -9,6 +10,23 @@
 #include "job/task.h"
 
 namespace millrace {
+
+// Of one column's successful answers. Empty unless it has labels.
+struct LabelTally {
+  std::string column;
+  int64_t rows = 0;
+  std::map<std::string, int64_t> rows_by_label;
+  int64_t proxy_rows = 0;
+  int64_t scored_rows = 0;
+  double labels_probability = 0;  // The sum over those.
+};
+
+struct CascadeSummary {
+  size_t column = 0;
+  CascadeGoal goal;
+  std::vector<std::string> labels;
+  CascadeRecord record;
+};
 
 // Of the rows that are finished.
 struct RowCounts {
@@ -22,6 +40,7 @@ struct RowCounts {
   int64_t duplicate_rows = 0;  // Given the answers that this run got for equal rows.
   int64_t reused_answers = 0;
   int64_t escaped_cells = 0;
+  std::vector<LabelTally> labels;                      // By column.
   std::string first_failure;                           // Its place.
   std::vector<std::pair<std::string, Grades>> grades;  // By column.
 };
@@ -33,6 +52,7 @@ struct JobSummary {
   int64_t short_rows = 0;
   RowCounts counts;
   double job_seconds = 0;
+  std::vector<CascadeSummary> cascades;
 
   // Of this run:
   bool was_stopped = false;
@@ -42,6 +62,8 @@ struct JobSummary {
   double read_seconds = 0;  // Scanning the input and planning.
   double run_seconds = 0;
   double write_seconds = 0;
+  double fit_seconds = 0;               // What cascades spent on their own arithmetic.
+  std::optional<double> saved_seconds;  // By them, if this run timed their large models.
 };
 
 // The object that --json writes.

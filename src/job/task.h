@@ -29,11 +29,29 @@ struct Need {
   int choices = 1;
 };
 
+// Need::model of a row that waits for its cascade's verdict.
+inline constexpr size_t kNoModel = SIZE_MAX;
+
+// Where a row stands in a column that has a cascade.
+struct CascadeStep {
+  AnswerKey verdict;
+  bool has_verdict = false;
+  Need model;
+  Need proxy;
+};
+
+// A model answers all that it can; or, with `cascade`, that column's rows get their verdicts.
+struct Turn {
+  size_t model = 0;
+  std::optional<size_t> cascade;
+};
+
 // One walk of a row through the stored answers.
 struct Trail {
   struct Use {
     uint64_t offset = 0;
     bool is_success = false;
+    bool is_shown = true;  // False for a verdict that only sends the row to the large model.
   };
 
   // The stored answer, or else nothing, and `need` is noted.
@@ -42,6 +60,8 @@ struct Trail {
   const AnswerStore* store = nullptr;  // Null: none are stored.
   Lookup lookup;
   bool imagines = false;  // For an estimate: goes on past what is missing, as if every column applied.
+  std::optional<size_t> watched_column;
+  std::optional<CascadeStep> watched;  // If the row gets as far as that column.
 
   std::vector<Need> needs;
   std::vector<Use> uses;
@@ -67,6 +87,13 @@ struct RenderedRow {
   bool has_cut_string = false;
   bool truncated = false;
   int escaped_cells = 0;
+  struct Pick {
+    size_t column = 0;
+    std::string label;
+    std::optional<double> labels_probability;
+    bool is_proxys = false;
+  };
+  std::vector<Pick> picks;     // Of the columns that have labels.
   std::vector<Grades> grades;  // For each column, if any has gold.
 };
 
@@ -81,8 +108,9 @@ class JobTask {
   virtual void identify(const Json& identity) = 0;
 
   virtual std::span<const ModelChoice> models() const = 0;
-  virtual std::vector<size_t> model_turns() const { return {0}; }        // The order in which to load them.
-  virtual void check(size_t /*model*/, Answerer& /*answerer*/) const {}  // Throws for what would fail every row.
+  virtual std::vector<Turn> turns() const { return {Turn{}}; }
+  virtual std::string cascade_key(size_t /*column*/) const { return {}; }  // As in CascadeRecord.
+  virtual void check(size_t /*model*/, Answerer& /*answerer*/) const {}    // Throws for what would fail every row.
 
   virtual void trace(RowNumber row, Trail& trail) const = 0;
   virtual RenderedRow render(RowNumber row, Trail& trail) const = 0;  // Traces it too. Empty if it has needs.

@@ -16,7 +16,7 @@ ArenaPlan::ArenaPlan(const ModelSpec& spec, DType dtype, int tokens, bool has_ad
   const int narrow = std::max(spec.hidden_size, spec.query_size());
   const int wide = std::max({spec.qkv_size(), spec.intermediate_size, spec.hidden_size});
   const std::array widths = {narrow, narrow, wide, spec.traits.post_norms ? spec.hidden_size : 0,
-                             has_adapters ? 2 * spec.intermediate_size : 0};
+                             has_adapters || (spec.encoder && spec.encoder->is_gated) ? spec.up_size() : 0};
   for (size_t i = 0; i < widths.size(); ++i) {
     value_bytes_[i] = round_up(dtype_size(dtype) * tokens * widths[i], kRegionAlignment);
   }

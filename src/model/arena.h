@@ -22,7 +22,7 @@ struct Arena {
   Region narrow;   // A norm's or the attention's output. As large as `residual`, so that the two can trade places.
   Region wide;     // Queries, keys and values; the gated product; the step's result.
   Region delta;    // With post-norms: a block's output.
-  Region ungated;  // With adapters: gate and up side by side.
+  Region ungated;  // With adapters, and in a gated encoder: gate and up side by side.
 };
 
 class ArenaPlan {

@@ -39,6 +39,12 @@ int ConfigReader::size(const std::string& key, std::optional<int> fallback) cons
   return value;
 }
 
+int ConfigReader::bounded_size(const std::string& key, int most, std::optional<int> fallback) const {
+  const int value = size(key, fallback);
+  if (value > most) reject(key, "at most " + std::to_string(most));
+  return value;
+}
+
 int ConfigReader::count(const std::string& key, std::optional<int> fallback) const {
   const Json* value = find(key);
   if (value == nullptr && fallback) return *fallback;

@@ -21,7 +21,9 @@ class ConfigReader {
   ConfigReader child(const std::string& key) const;
 
   // Without a fallback the key must be there.
-  int size(const std::string& key, std::optional<int> fallback = {}) const;            // From 1 up.
+  int size(const std::string& key, std::optional<int> fallback = {}) const;  // From 1 up.
+  // The bound lies far above any real model. It keeps a damaged config from overflowing a product or an allocation.
+  int bounded_size(const std::string& key, int most, std::optional<int> fallback = {}) const;
   int count(const std::string& key, std::optional<int> fallback = {}) const;           // From 0 up.
   double number(const std::string& key, std::optional<double> fallback = {}) const;    // From 0 up.
   double positive(const std::string& key, std::optional<double> fallback = {}) const;  // Above 0.

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "model/encoder/encoder_family.h"
 
 namespace millrace {
 namespace {
@@ -70,7 +71,8 @@ const Family& find_family(std::string_view model_type) {
     known += known.empty() ? "" : ", ";
     known += family.model_type;
   }
-  fail("config.json: the architecture (model_type) \"{}\" is not supported. Millrace runs {}", model_type, known);
+  fail("config.json: the architecture (model_type) \"{}\" is not supported. Millrace runs {}, and the encoders {}",
+       model_type, known, encoder_family_list());
 }
 
 }  // namespace millrace

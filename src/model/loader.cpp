@@ -168,11 +168,8 @@ class Loader {
   }
 
   DeviceVector upload(const std::vector<float>& values) {
-    const std::span<const std::byte> bytes = std::as_bytes(std::span(values));
-    DeviceVector vector = {backend_.allocate(bytes.size())};
-    backend_.upload(bytes, vector.buffer.get());
-    model_.bytes += bytes.size();
-    return vector;
+    model_.bytes += sizeof(float) * values.size();
+    return DeviceVector::of(values, backend_);
   }
 
   const ModelSpec& spec_;

@@ -7,47 +7,48 @@
 #include "base/json.h"
 #include "formats/checkpoint.h"
 #include "model/config_reader.h"
+#include "model/encoder/encoder_spec.h"
 #include "model/family.h"
 #include "model/rope.h"
 
 namespace millrace {
 namespace {
 
-// The bounds lie far above any real model. They keep a damaged config from overflowing a product or an allocation.
-int bounded_size(const ConfigReader& config, const std::string& key, int most, std::optional<int> fallback = {}) {
-  const int size = config.size(key, fallback);
-  if (size > most) config.reject(key, "at most " + std::to_string(most));
-  return size;
-}
-
 void read_sizes(const ConfigReader& config, ModelSpec& spec) {
-  spec.layers = bounded_size(config, "num_hidden_layers", 1 << 10);
-  spec.hidden_size = bounded_size(config, "hidden_size", 1 << 16);
-  spec.intermediate_size = bounded_size(config, "intermediate_size", 1 << 18);
-  spec.vocab_size = bounded_size(config, "vocab_size", 1 << 22);
+  spec.layers = config.bounded_size("num_hidden_layers", 1 << 10);
+  spec.hidden_size = config.bounded_size("hidden_size", 1 << 16);
+  spec.intermediate_size = config.bounded_size("intermediate_size", 1 << 18);
+  spec.vocab_size = config.bounded_size("vocab_size", 1 << 22);
 
   AttentionSpec& attention = spec.attention;
-  attention.heads = bounded_size(config, "num_attention_heads", 1 << 10);
+  attention.heads = config.bounded_size("num_attention_heads", 1 << 10);
   attention.kv_heads = config.size("num_key_value_heads", attention.heads);
-  attention.head_dim = bounded_size(config, "head_dim", 1 << 10, spec.hidden_size / attention.heads);
+  attention.head_dim = config.bounded_size("head_dim", 1 << 10, spec.hidden_size / attention.heads);
   if (attention.heads % attention.kv_heads != 0)
     config.reject("num_key_value_heads", "a divisor of num_attention_heads");
   if (attention.head_dim % 2 != 0) config.reject("head_dim", "even");
 }
 
-bool read_has_head(const ConfigReader& config, const Family& family) {
-  const Json* classes = config.find("architectures");
-  if (classes == nullptr || classes->empty()) return true;
-  const std::string with_head = std::string(family.class_prefix) + "ForCausalLM";
-  const std::string bare = std::string(family.class_prefix) + "Model";
-  if (!classes->is_array() || (classes->front() != with_head && classes->front() != bare)) {
-    config.reject("architectures", "[\"" + with_head + "\"] or [\"" + bare + "\"]");
+void read_role(const ConfigReader& config, const Family& family, ModelSpec& spec) {
+  const std::string architecture = read_architecture(config);
+  const std::string prefix(family.class_prefix);
+  spec.has_head = architecture.empty() || architecture == prefix + "ForCausalLM";
+  if (spec.has_head) return;
+  PoolingSpec& pooled = spec.pooling;
+  pooled.role = ModelRole::embedder;
+  pooled.pooling = Pooling::last;
+  if (architecture == prefix + "ForSequenceClassification") {
+    read_classes(config, pooled);
+    pooled.head = {{.module = "score", .outputs = static_cast<int>(pooled.labels.size())}};
+    if (config.find("pad_token_id") != nullptr) pooled.padding = config.count("pad_token_id");
+  } else if (architecture != prefix + "Model") {
+    config.reject("architectures",
+                  prefix + "ForCausalLM, " + prefix + "ForSequenceClassification or " + prefix + "Model");
   }
-  return classes->front() == with_head;
 }
 
-DType read_checkpoint_dtype(const ConfigReader& config) {
-  const std::string name = config.text("dtype", config.text("torch_dtype", ""));
+DType read_checkpoint_dtype(const ConfigReader& config, const char* usual) {
+  const std::string name = config.text("dtype", config.text("torch_dtype", usual));
   return name == "float32" ? DType::f32 : name == "float16" ? DType::f16 : DType::bf16;
 }
 
@@ -156,16 +157,22 @@ SamplingDefaults read_sampling(const ConfigReader& config) {
 }  // namespace
 
 ModelSpec parse_model_spec(const Json& config_json, const Json& generation_json) {
-  const Family& family = find_family(ConfigReader(config_json, "config.json").text("model_type"));
-  Json completed = parse_json(family.defaults, "a family's defaults");
+  ModelSpec spec;
+  spec.family = ConfigReader(config_json, "config.json").text("model_type");
+  const EncoderFamily* encoder = find_encoder_family(spec.family);
+  Json completed =
+      parse_json(encoder != nullptr ? encoder->defaults : find_family(spec.family).defaults, "a family's defaults");
   completed.update(config_json);
   const ConfigReader config(completed, "config.json");
-  const ConfigReader generation(generation_json, "generation_config.json");
+  spec.checkpoint_dtype = read_checkpoint_dtype(config, encoder != nullptr ? "float32" : "bfloat16");
+  if (encoder != nullptr) {
+    read_encoder_spec(config, *encoder, spec);
+    return spec;
+  }
 
-  ModelSpec spec;
-  spec.family = family.model_type;
-  spec.has_head = read_has_head(config, family);
-  spec.checkpoint_dtype = read_checkpoint_dtype(config);
+  const Family& family = find_family(spec.family);
+  const ConfigReader generation(generation_json, "generation_config.json");
+  read_role(config, family, spec);
   read_sizes(config, spec);
   read_arithmetic(config, family, spec);
 
@@ -185,7 +192,9 @@ ModelSpec parse_model_spec(const Json& config_json, const Json& generation_json)
 ModelSpec read_model_spec(const Checkpoint& checkpoint) {
   const std::string name = "generation_config.json";
   const std::optional<Bytes> file = checkpoint.file(name);
-  return parse_model_spec(checkpoint.config(), file ? parse_json(file->text(), name) : Json());
+  ModelSpec spec = parse_model_spec(checkpoint.config(), file ? parse_json(file->text(), name) : Json());
+  read_sentence_modules(checkpoint, spec);
+  return spec;
 }
 
 }  // namespace millrace

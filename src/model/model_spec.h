@@ -5,8 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "backend/backend.h"
+#include "backend/encoder_batch.h"
 #include "base/json_fwd.h"
+#include "model/pooling_spec.h"
 
 namespace millrace {
 
@@ -39,6 +40,17 @@ struct CacheSlot {
   int slab = 0;
 };
 
+struct EncoderFamily;
+
+struct EncoderTraits {
+  const EncoderFamily* family = nullptr;
+  Curve curve = Curve::gelu;
+  bool is_gated = false;
+  int first_position = 0;  // The first token's row in the table of positions.
+  int token_types = 0;
+  std::vector<int> reaches;  // [layers], as in EncoderAttention. Layers that have one use the second set of RoPE.
+};
+
 struct ModelSpec {
   std::string family;  // The config's model_type.
   int layers = 0;
@@ -65,8 +77,13 @@ struct ModelSpec {
   std::vector<Token> stop_tokens;  // Of config.json and generation_config.json together.
   SamplingDefaults sampling;
 
+  std::optional<EncoderTraits> encoder;  // It reads a text whole and both ways, and has no cache.
+  PoolingSpec pooling;
+  int pooled_context = 0;  // What its makers cut texts to, if they say. It may be less than max_context.
+
   int query_size() const { return attention.heads * attention.head_dim; }
   int key_size() const { return attention.kv_heads * attention.head_dim; }
+  int up_size() const { return (encoder && !encoder->is_gated ? 1 : 2) * intermediate_size; }
   int qkv_size() const { return query_size() + 2 * key_size(); }
 
   // For BatchSequence::rope_set. Keys that were cached under one set are void under the other.

@@ -11,6 +11,12 @@ namespace millrace {
 
 // FP32 values on a device, or none.
 struct DeviceVector {
+  static DeviceVector of(std::span<const float> values, Backend& backend) {
+    DeviceVector vector = {backend.allocate(values.size_bytes())};
+    backend.upload(std::as_bytes(values), vector.buffer.get());
+    return vector;
+  }
+
   Buffer buffer;
 
   const float* data() const { return reinterpret_cast<const float*>(buffer.get()); }

@@ -11,7 +11,7 @@ std::vector<Module> projection_modules(const ModelSpec& spec, int layer, Project
     modules.push_back({layer_prefix(layer) + name, rows, cols, stacked_rows});
     stacked_rows += rows;
   };
-  const bool fused = spec.traits.fused_projections;
+  const bool fused = spec.traits.fused_projections || spec.encoder;  // An encoder has the shapes, under other names.
   if (projection == Projection::qkv && fused) {
     stack("self_attn.qkv_proj", spec.qkv_size(), spec.hidden_size);
   } else if (projection == Projection::qkv) {
@@ -21,7 +21,7 @@ std::vector<Module> projection_modules(const ModelSpec& spec, int layer, Project
   } else if (projection == Projection::attention_output) {
     stack("self_attn.o_proj", spec.hidden_size, spec.query_size());
   } else if (projection == Projection::gate_up && fused) {
-    stack("mlp.gate_up_proj", 2 * spec.intermediate_size, spec.hidden_size);
+    stack("mlp.gate_up_proj", spec.up_size(), spec.hidden_size);
   } else if (projection == Projection::gate_up) {
     stack("mlp.gate_proj", spec.intermediate_size, spec.hidden_size);
     stack("mlp.up_proj", spec.intermediate_size, spec.hidden_size);

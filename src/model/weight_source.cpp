@@ -29,6 +29,7 @@ class CheckpointSource final : public WeightSource {
       // Older checkpoints store RoPE's frequencies, which the config gives too.
       if (!name.ends_with(".rotary_emb.inv_freq")) unused_.insert(std::move(name));
     }
+    for (const HeadLayer& layer : spec.pooling.head) unused_.erase(layer.module + ".weight");
     stores_head_ = unused_.erase(kHeadName) > 0;
     if (!unused_.contains(kEmbeddingsName)) prefix_ = kBodyPrefix;
     splits_projections_ = unused_.contains(prefix_ + "layers.0.self_attn.q_proj.weight");

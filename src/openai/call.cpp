@@ -12,7 +12,9 @@ struct Route {
 
 // In the order of Endpoint.
 constexpr Route kRoutes[] = {
-    {"/chat/completions", "chatcmpl-"}, {"/completions", "cmpl-"}, {"/embeddings", "embd-"}, {"/responses", "resp_"}};
+    {"/chat/completions", "chatcmpl-"}, {"/completions", "cmpl-"}, {"/responses", "resp_"}, {"/embeddings", "embd-"},
+    {"/classify", "classify-"},         {"/score", "score-"},      {"/rerank", "rerank-"},
+};
 
 }  // namespace
 
@@ -21,7 +23,9 @@ std::optional<Endpoint> find_endpoint(std::string_view path) {
   return found != std::end(kRoutes) ? std::optional(static_cast<Endpoint>(found - kRoutes)) : std::nullopt;
 }
 
-std::string endpoint_list() { return "/v1/chat/completions, /v1/completions, /v1/embeddings and /v1/responses"; }
+std::string endpoint_list() {
+  return "/v1/chat/completions, /v1/completions, /v1/responses, /v1/embeddings, /classify, /score and /v1/rerank";
+}
 
 std::string_view endpoint_route(Endpoint endpoint) { return kRoutes[static_cast<int>(endpoint)].path; }
 

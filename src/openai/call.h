@@ -14,7 +14,9 @@ namespace millrace {
 
 class TextModel;
 
-enum class Endpoint { chat, completions, embeddings, responses };
+enum class Endpoint { chat, completions, responses, embeddings, classify, score, rerank };
+
+constexpr bool generates_text(Endpoint endpoint) { return endpoint < Endpoint::embeddings; }
 
 // Whether a chat reply may open a block of reasoning, or starts inside one.
 enum class Reasoning { none, possible, open };
@@ -40,6 +42,8 @@ struct ResponseFormat {
   bool is_held = false;         // To a schema or a pattern, so that a part of the text is of no use.
   bool continues_text = false;  // Chat: the reply goes on from the last message, so it keeps a leading space.
   bool base64 = false;
+  bool is_truncated = false;  // A text to pool was cut, as the request allowed.
+  int most_results = 0;       // Rerank. 0: all.
   bool return_token_ids = false;
   bool spell_tokens_as_ids = false;  // "token_id:N"
   bool skip_special_tokens = true;
@@ -49,7 +53,7 @@ struct ResponseFormat {
   bool usage_in_every_chunk = false;
   bool prompt_logprobs = false;  // In vLLM's form.
   Reasoning reasoning = Reasoning::none;
-  std::vector<std::string> labels;       // Chat: the reply is the likeliest of these.
+  std::vector<std::string> labels;       // Chat: the reply is the likeliest of these. Classify: the classes.
   std::shared_ptr<const Json> settings;  // What an answer of the Responses API repeats of its request.
   std::optional<ToolUse> tools;
   std::vector<Token> stop_tokens;  // Chat: all that can end a choice, the model's included.
@@ -57,7 +61,7 @@ struct ResponseFormat {
 
 struct Call {
   std::vector<Request> requests;          // One for each prompt or embedding input.
-  std::vector<std::string> prompt_texts;  // With `echo`: one for each request.
+  std::vector<std::string> prompt_texts;  // With `echo`, and the documents to rerank: one for each request.
   ResponseFormat format;
 };
 

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/decimal.h"
 #include "base/json.h"
 #include "base/utf8.h"
 #include "text/text_model.h"
@@ -82,13 +83,6 @@ Json alternatives_by_spelling(const ResponseFormat& format, const PositionLogpro
 }
 
 }  // namespace
-
-double shortest_decimal(float value) {
-  char digits[32];
-  double result = value;
-  std::from_chars(digits, std::to_chars(digits, digits + sizeof(digits), value).ptr, result);
-  return result;
-}
 
 std::string decode_prompt(const ResponseFormat& format, std::span<const Token> tokens) {
   std::string text;

@@ -10,9 +10,6 @@
 
 namespace millrace {
 
-// The number that prints with the fewest digits and reads back as `value`.
-double shortest_decimal(float value);
-
 // What `echo` shows for a prompt that came as ids. Empty without a tokenizer.
 std::string decode_prompt(const ResponseFormat& format, std::span<const Token> tokens);
 

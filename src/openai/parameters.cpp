@@ -160,6 +160,25 @@ std::optional<Constraint> read_constraint(Fields& body) {
   return found.empty() ? std::nullopt : std::optional(std::move(found.front()));
 }
 
+std::vector<const Json*> list_prompts(Fields& body, std::string_view name, int choices) {
+  const Json& value = body.required(name);
+  if (value.is_array() && value.empty()) body.refuse(name, "is empty");
+  if (!value.is_array() || value.front().is_number()) {
+    if (!value.is_array() && !value.is_string()) body.refuse(name, "must be a string or an array");
+    return {&value};
+  }
+  if (value.size() * choices > kMaxSequencesPerCall) {
+    body.refuse(name,
+                fmt::format("asks for {} results; the limit is {}", value.size() * choices, kMaxSequencesPerCall));
+  }
+  std::vector<const Json*> prompts;
+  for (const Json& item : value) {
+    if (!item.is_string() && !item.is_array()) body.refuse(name, "must hold strings, token ids or arrays of token ids");
+    prompts.push_back(&item);
+  }
+  return prompts;
+}
+
 std::vector<Token> read_token_ids(const Json& ids, std::string_view param, int vocab_size) {
   std::vector<Token> tokens;
   tokens.reserve(ids.size());

@@ -28,26 +28,6 @@ constexpr std::string_view kBookkeepingFields[] = {"user",
                                                    "prompt_cache_retention",
                                                    "prompt_cache_options"};
 
-// A string, an array of ids, or an array of either. Each result is a string or an array.
-std::vector<const Json*> list_prompts(Fields& body, std::string_view name, int choices) {
-  const Json& value = body.required(name);
-  if (value.is_array() && value.empty()) body.refuse(name, "is empty");
-  if (!value.is_array() || value.front().is_number()) {
-    if (!value.is_array() && !value.is_string()) body.refuse(name, "must be a string or an array");
-    return {&value};
-  }
-  if (value.size() * choices > kMaxSequencesPerCall) {
-    body.refuse(name,
-                fmt::format("asks for {} results; the limit is {}", value.size() * choices, kMaxSequencesPerCall));
-  }
-  std::vector<const Json*> prompts;
-  for (const Json& item : value) {
-    if (!item.is_string() && !item.is_array()) body.refuse(name, "must hold strings, token ids or arrays of token ids");
-    prompts.push_back(&item);
-  }
-  return prompts;
-}
-
 // Choices without a token limit share what the prompts leave of the call's log-probabilities.
 void limit_logprobs(Call& call, int context) {
   int64_t left = kMaxLogprobsPerCall;
@@ -91,6 +71,8 @@ Call RequestParser::parse(Endpoint endpoint, const Json& body, uint64_t number) 
   const int adapter = read_model(fields, call.format);
   for (const std::string_view name : kBookkeepingFields) fields.any(name);
 
+  if (generates_text(endpoint) && !engine_.info().can_generate)
+    fail_request("model", "this checkpoint has no output head, so it can only make embeddings, classes or scores");
   if (endpoint == Endpoint::chat) {
     read_chat(fields, call);
   } else if (endpoint == Endpoint::completions) {
@@ -101,6 +83,8 @@ Call RequestParser::parse(Endpoint endpoint, const Json& body, uint64_t number) 
     call.format.settings = std::make_shared<const Json>(std::move(settings));
     Fields chat(as_chat);
     read_chat(chat, call);
+  } else if (endpoint == Endpoint::score || endpoint == Endpoint::rerank) {
+    read_pairs(fields, call);
   } else {
     read_embeddings(fields, call);
   }
@@ -200,30 +184,6 @@ void RequestParser::read_completions(Fields& body, Call& call) const {
       own.max_tokens = std::max({1, own.min_tokens, std::min(kCompletionsDefaultTokens, room)});
     }
     call.requests.push_back({.prompt = std::move(tokens), .task = std::move(own)});
-  }
-}
-
-void RequestParser::read_embeddings(Fields& body, Call& call) const {
-  const EngineInfo& info = engine_.info();
-  if (const std::string* encoding = body.string("encoding_format")) {
-    if (*encoding != "float" && *encoding != "base64") body.refuse("encoding_format", "must be float or base64");
-    call.format.base64 = *encoding == "base64";
-  }
-  PooledInput settings{.pooling = options_.pooling, .dimensions = body.integer("dimensions", 1, INT_MAX)};
-  if (const std::string* pooling = body.string("pooling")) {
-    settings.pooling = parse_pooling(*pooling);
-    if (!settings.pooling) body.refuse("pooling", "must be last, mean or cls");
-  }
-  body.only("add_special_tokens", "true");
-
-  for (const Json* input : list_prompts(body, "input", 1)) {
-    const auto* text = input->get_ptr<const std::string*>();
-    if (text != nullptr ? text->empty() : input->empty()) body.refuse("input", "holds an empty text");
-    if (text != nullptr) settings.text = *text;
-    call.requests.push_back(text != nullptr ? make_pooled_request(engine_, PooledUse::vector, settings).request
-                                            : make_pooled_request(engine_, PooledUse::vector, settings,
-                                                                  read_token_ids(*input, "input", info.vocab_size))
-                                                  .request);
   }
 }
 

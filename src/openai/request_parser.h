@@ -18,7 +18,6 @@ class Fields;
 
 inline constexpr int kCompletionsDefaultTokens = 16;
 inline constexpr int64_t kMaxLogprobsPerCall = 1 << 19;  // Each takes half a kilobyte while its response is made.
-inline constexpr size_t kMaxSequencesPerCall = 2048;     // Prompts times `n`, or embedding inputs.
 
 struct ParserOptions {
   std::string model_name;                 // In responses. Default: served_model_name().
@@ -48,7 +47,8 @@ class RequestParser {
   void read_stream(Fields& body, ResponseFormat& format) const;
   void read_chat(Fields& body, Call& call) const;
   void read_completions(Fields& body, Call& call) const;
-  void read_embeddings(Fields& body, Call& call) const;
+  void read_embeddings(Fields& body, Call& call) const;  // Also to classify.
+  void read_pairs(Fields& body, Call& call) const;
   // Keeps the last tokens, where the request asks for that. Returns whether any went.
   bool truncate_prompt(Fields& body, std::vector<Token>& tokens, std::optional<int> max_tokens) const;
   const TextModel& text_for(std::string_view param) const;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/base64.h"
+#include "base/decimal.h"
 #include "base/json.h"
 #include "openai/logprobs.h"
 #include "openai/responses_writer.h"
@@ -35,14 +36,32 @@ void describe_completion_choice(const Call& call, size_t request, const Event& e
   if (format.prompt_logprobs) choice["prompt_logprobs"] = prompt_logprobs_body(format, event);
 }
 
+void describe_pooled(const Call& call, size_t index, const std::vector<float>& values, Json& choice) {
+  const ResponseFormat& format = call.format;
+  if (format.endpoint == Endpoint::embeddings) {
+    choice["object"] = "embedding";
+    choice["embedding"] =
+        format.base64 ? Json(encode_base64(std::as_bytes(std::span(values)))) : embedding_numbers(values);
+  } else if (format.endpoint == Endpoint::classify) {
+    choice["label"] =
+        format.labels.empty() ? Json() : Json(format.labels.at(std::ranges::max_element(values) - values.begin()));
+    choice["probs"] = embedding_numbers(values);
+    choice["num_classes"] = values.size();
+  } else if (format.endpoint == Endpoint::score) {
+    choice["object"] = "score";
+    choice["score"] = shortest_decimal(values.front());
+  } else {
+    if (!call.prompt_texts.empty()) choice["document"]["text"] = call.prompt_texts[index];
+    choice["relevance_score"] = shortest_decimal(values.front());
+  }
+}
+
 Json choice_body(const Call& call, std::string_view id, size_t index, const Event& event) {
   const ResponseFormat& format = call.format;
   Json choice;
   choice["index"] = index;
-  if (format.endpoint == Endpoint::embeddings) {
-    choice["object"] = "embedding";
-    choice["embedding"] = format.base64 ? Json(encode_base64(std::as_bytes(std::span(event.embedding))))
-                                        : embedding_numbers(event.embedding);
+  if (!generates_text(format.endpoint)) {
+    describe_pooled(call, index, event.embedding, choice);
     return choice;
   }
   if (format.endpoint == Endpoint::chat) {
@@ -65,16 +84,21 @@ Json response_body(const Call& call, const CallResult& answer, std::string_view 
     return writer.body();
   }
   const bool is_chat = format.endpoint == Endpoint::chat;
-  const bool is_embedding = format.endpoint == Endpoint::embeddings;
+  const bool is_pooled = !generates_text(format.endpoint);
+  const bool ranks = format.endpoint == Endpoint::rerank;
   Json::array_t choices;
   for (const Event& event : answer.choices()) choices.push_back(choice_body(call, id, choices.size(), event));
 
+  if (ranks)
+    std::ranges::stable_sort(choices, std::greater(),
+                             [](const Json& choice) { return choice["relevance_score"].get<double>(); });
+  if (format.most_results > 0) choices.resize(std::min<size_t>(choices.size(), format.most_results));
   Json body;
   body["id"] = id;
-  body["object"] = is_chat ? "chat.completion" : is_embedding ? "list" : "text_completion";
+  body["object"] = is_chat ? "chat.completion" : is_pooled ? "list" : "text_completion";
   body["created"] = created;
   body["model"] = format.model;
-  body[is_embedding ? "data" : "choices"] = std::move(choices);
+  body[ranks ? "results" : is_pooled ? "data" : "choices"] = std::move(choices);
   body["usage"] = usage_body(format, answer.usage());
   if (is_chat && format.return_token_ids) body["prompt_token_ids"] = call.requests.front().prompt;
   if (is_chat && format.prompt_logprobs)
@@ -83,7 +107,7 @@ Json response_body(const Call& call, const CallResult& answer, std::string_view 
 }
 
 Json usage_body(const ResponseFormat& format, const Usage& usage) {
-  const bool generates = format.endpoint != Endpoint::embeddings;
+  const bool generates = generates_text(format.endpoint);
   Json body;
   body["prompt_tokens"] = usage.prompt_tokens;
   if (generates) body["completion_tokens"] = usage.output_tokens;

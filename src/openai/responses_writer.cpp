@@ -9,21 +9,6 @@
 #include "text/text_model.h"
 
 namespace millrace {
-namespace {
-
-// Up to the one that completes the closing mark.
-int64_t count_reasoning_tokens(const ResponseFormat& format, std::span<const Token> tokens) {
-  std::string text;
-  int64_t count = 0;
-  const std::string& close = format.text->thinking()->close;
-  while (count < std::ssize(tokens) && text.find(close) == text.npos) {
-    text.erase(0, text.size() - std::min(text.size(), close.size()));
-    text += format.text->tokenizer().bytes(tokens[count++]);
-  }
-  return count;
-}
-
-}  // namespace
 
 ResponsesWriter::ResponsesWriter(const Call& call, std::string id, int64_t created, int64_t prompt_tokens)
     : format_(call.format),
@@ -33,17 +18,25 @@ ResponsesWriter::ResponsesWriter(const Call& call, std::string id, int64_t creat
       reader_(format_, key_),
       usage_{.prompt_tokens = prompt_tokens} {}
 
+// Up to the token that completes the closing mark.
+void ResponsesWriter::count_reasoning(std::span<const Token> tokens) {
+  const std::string& close = format_.text->thinking()->close;
+  for (const Token token : tokens) {
+    if (counted_tail_.find(close) != counted_tail_.npos) return;
+    counted_tail_.erase(0, counted_tail_.size() - std::min(counted_tail_.size(), close.size()));
+    counted_tail_ += format_.text->tokenizer().bytes(token);
+    ++reasoning_tokens_;
+  }
+}
+
 std::string ResponsesWriter::write(const Event& event) {
   if (sequence_ == 0) {
     emit("created", {{"response", body()}});
     emit("in_progress", {{"response", body()}});
   }
-  const bool was_reasoning =
-      format_.reasoning != Reasoning::none && (output_.empty() || output_.back()["type"] == "reasoning");
+  if (format_.reasoning != Reasoning::none) count_reasoning(event.tokens);
   const ReplyParts parts = reader_.feed(event.text, event.finish != FinishReason::none);
   add_text(/*is_reasoning=*/true, parts.reasoning);
-  if (was_reasoning && !output_.empty())
-    reasoning_tokens_ = usage_.output_tokens + count_reasoning_tokens(format_, event.tokens);
   add_text(/*is_reasoning=*/false, parts.content);
   for (const ToolCall& call : parts.calls) add_call(call);
   usage_.output_tokens += std::ssize(event.tokens);
@@ -76,10 +69,11 @@ Json ResponsesWriter::body() const {
   body.update(*format_.settings);
   if (has_cut_string_) body["stop_reason"] = kFieldCut;
   if (is_open) return body;
+  const bool has_reasoned = !output_.empty() && output_.front()["type"] == "reasoning";
   body["usage"] = {{"input_tokens", usage_.prompt_tokens},
                    {"input_tokens_details", {{"cached_tokens", usage_.cached_tokens}, {"cache_write_tokens", 0}}},
                    {"output_tokens", usage_.output_tokens},
-                   {"output_tokens_details", {{"reasoning_tokens", reasoning_tokens_}}},
+                   {"output_tokens_details", {{"reasoning_tokens", has_reasoned ? reasoning_tokens_ : 0}}},
                    {"total_tokens", usage_.prompt_tokens + usage_.output_tokens}};
   return body;
 }

@@ -21,6 +21,7 @@ class ResponsesWriter {
   Json body() const;  // As far as it has come.
 
  private:
+  void count_reasoning(std::span<const Token> tokens);
   void emit(const std::string& type, Json event);
   void open_item(const char* id_prefix, Json item);
   void add_text(bool is_reasoning, const std::string& text);
@@ -39,6 +40,7 @@ class ResponsesWriter {
   bool has_cut_string_ = false;
   Usage usage_;
   int64_t reasoning_tokens_ = 0;
+  std::string counted_tail_;  // Of their text.
   int64_t sequence_ = 0;
   std::string events_;
 };

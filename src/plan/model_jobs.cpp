@@ -63,7 +63,12 @@ std::vector<ModelJob> model_jobs(const PlanQuestion& question, std::span<const C
     const JobShape shape =
         uniform_job(question.num_prompts, question.input_len, question.output_len.value_or(kUsualOutputLen),
                     spec.model.engine.prefix_caching ? question.shared_prefix_len : 0);
-    return std::vector(models.size(), ModelJob{shape});
+    std::vector<ModelJob> jobs;
+    for (const Candidate& model : models) {
+      jobs.push_back({model.spec.has_head ? shape : uniform_job(question.num_prompts, question.input_len, 1, 0)});
+      if (!model.spec.has_head) jobs.back().shape.longest = question.input_len;
+    }
+    return jobs;
   }
 
   const JobSource source(spec, JobSource::Models::unknown);

@@ -113,7 +113,9 @@ std::vector<LayerActivity> calibrate(const SourceModel& source, std::string_view
   ActivitySums sums(source, total);
   ObservingBackend backend(make_cpu_backend({.dtype = DType::f32, .threads = threads}),
                            [&sums](const Linear& op) { sums.add(op.in); });
-  Model model(*source.checkpoint, source.spec, backend, {.cache_dtype = DType::f32, .threads = threads});
+  const std::unique_ptr<Model> loaded =
+      load_model(*source.checkpoint, source.spec, backend, {.cache_dtype = DType::f32, .threads = threads});
+  Model& model = *loaded;
   model.reserve({.tokens = kPassageTokens, .sequences = 1, .context = kPassageTokens});
   model.allocate_cache(static_cast<int>(source.spec.attention.windows.size()) * kPassageTokens / kPageTokens);
   Progress progress("Calibrating", total, "tokens");

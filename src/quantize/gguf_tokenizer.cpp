@@ -158,6 +158,10 @@ void add_tokenizer_keys(const SourceModel& source, GgufKeys& keys) {
   const TextModel text(source.files());
   text.check_fits(source.spec.vocab_size);
   const TokenizerSpec tokenizer = read_tokenizer(source.files());
+  if (tokenizer.model.kind != WordModel::Kind::bpe || tokenizer.word_breaks != WordBreaks::none ||
+      tokenizer.normalizer.steps() > (tokenizer.nfc ? 1U : 0U)) {
+    fail("GGUF cannot describe this tokenizer's model or normalizer: use --format int4 or fp8");
+  }
   const GgufPieces pieces = list_pieces(tokenizer.model, source.spec.vocab_size);
   (tokenizer.model.byte_level ? add_byte_level_keys : add_sentencepiece_keys)(tokenizer, pieces, keys);
   pieces.add_to(keys);

@@ -56,6 +56,10 @@ SourceModel::SourceModel(const std::filesystem::path& path, int threads)
   if (checkpoint->quantization() != "none") {
     fail("{} is already {}: quantise the model's original 16-bit folder", path.string(), checkpoint->quantization());
   }
+  if (spec.encoder || spec.pooling.role > ModelRole::embedder || checkpoint->file("modules.json")) {
+    fail("{} has layers or modules that these formats would leave out. Give --quantization when you run it",
+         path.string());
+  }
   name = model_name_of(path);
   const std::unique_ptr<WeightSource> weights = checkpoint_source(*checkpoint, spec);
   const auto table = [&](const char* stored) { return weights->matrix(stored, spec.vocab_size, spec.hidden_size); };

@@ -82,7 +82,7 @@ void Upload::take(const MultipartReader::Part& part, std::string_view bytes, boo
     fail_request("", "'{:.100}' is not supported: the form takes 'file' and 'purpose'", part.name);
   } else if (!first) {
     bytes_ += bytes.size();
-    if ((store_.used_bytes_ += bytes.size()) > store_.quota_) {
+    if (store_.used_bytes_.fetch_add(bytes.size()) + bytes.size() > store_.quota_) {
       throw StatusError(413,
                         fmt::format("the server's files would exceed {} (--max-storage); delete some first",
                                     format_bytes(store_.quota_)),

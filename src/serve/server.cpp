@@ -147,7 +147,8 @@ class Server {
       request.reply->send(200, live_->metrics_page(), "text/plain; version=0.0.4; charset=utf-8");
     });
     WorkQueue* workers = &*text_workers_;
-    for (const std::string path : {"/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/responses"}) {
+    for (const std::string path : {"/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/embeddings",
+                                   "/classify", "/v1/classify", "/score", "/v1/score", "/rerank", "/v1/rerank"}) {
       router_.add("POST " + path, workers, [this, endpoint = *find_endpoint(path)](const Arrived& request) {
         live_->start(endpoint, request.json(), request.reply, request.time);
       });

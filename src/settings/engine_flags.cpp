@@ -235,8 +235,7 @@ void add_unswept_flags(Flags& flags, EngineOptions& options, EngineFlagChoices c
       .reads([](const std::string& text) { return files_of_model(read_adapter(text).path); });
   flags.add("--served-model-name NAME", options.served_model_names, "What results and the API call the model").many();
   add_toggle(flags, "deterministic", options.deterministic,
-             options.deterministic ? "" : "Make each result independent, to the bit, of its neighbours",
-             options.deterministic ? "Let a result's last bits depend on its neighbours, for a little speed" : "");
+             "Make each result independent, to the bit, of its neighbours", "");
   flags.add("--seed N", options.seed, "The seed of requests that have none. Default: 0");
   flags.add("--threads N", options.threads, "CPU threads. Default: one for each physical core").between(1, 4096);
   add_foreign_flags(flags);

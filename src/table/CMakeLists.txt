@@ -1,1 +1,1 @@
-millrace_library(table DEPS millrace_io deps::expat)
+millrace_library(table HOT DEPS millrace_io deps::expat)

@@ -74,7 +74,7 @@ RowSourcePtr read_delimited(UserFile text, const std::filesystem::path& path, ch
 RowSourcePtr read_json(UserFile text, const std::filesystem::path& path, const InputOptions& options,
                        std::vector<std::string> first_columns = {});
 RowSourcePtr read_workbook(const UserFile& workbook, const InputOptions& options);
-RowSourcePtr read_documents(std::vector<std::filesystem::path> paths, const InputOptions& options);
+RowSourcePtr read_documents(const std::vector<std::filesystem::path>& paths, const InputOptions& options);
 std::vector<RowSourcePtr> read_parquet(std::vector<UserFile> files, const InputOptions& options);
 
 bool looks_like_json(std::string_view start);

@@ -56,6 +56,9 @@ class TableWriter {
 
   virtual std::string header() const { return ""; }
 
+  // Whether a vector's JSON is to be a string, with its FP32 values in base64, and not a list.
+  virtual bool wants_packed_vectors() const { return false; }
+
   // `added` has the JSON of each added column, or an empty string for null.
   virtual WrittenRow write(const TableRow& row, std::span<const std::string> added) const = 0;
 

@@ -17,7 +17,9 @@ constexpr uint32_t kHasValue = 1U << 8;
 
 uint32_t children_of(uint32_t unit) { return (unit >> 10) << ((unit & 1U << 9) != 0 ? 8 : 0); }
 
-[[noreturn]] void refuse_character_map() { fail("tokenizer.json: the precompiled_charsmap is damaged; fetch it again"); }
+[[noreturn]] void refuse_character_map() {
+  fail("tokenizer.json: the precompiled_charsmap is damaged; fetch it again");
+}
 
 }  // namespace
 

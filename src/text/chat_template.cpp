@@ -31,11 +31,29 @@ std::string numbered_probe(size_t index) { return std::string(kProbeText) + std:
 ChatTemplate::ChatTemplate(std::string_view source, jinja::Dict variables)
     : template_(source), variables_(std::move(variables)) {
   for (const char* name : {"tools", "documents"}) variables_.emplace_back(jinja::Value::of_text(name), jinja::None{});
+  refuse_if_it_wants_parts();
   shows_plain_system_ = shows_each_system_message_once({{"system", "a"}, {"user", "b"}}, {});
   drops_tool_results_ = drops_probe({{"user", "a"}, {"assistant", "b"}, {"tool", std::string(kProbeText)}});
   const Json call = {{"id", "a1b2c3d4e"}, {"type", "function"}, {"function", {{"name", kProbeText}}}};
   drops_tool_calls_ = drops_probe(read_conversation(Json::array(
       {{{"role", "user"}, {"content", "a"}}, {{"role", "assistant"}, {"tool_calls", Json::array({call})}}})));
+}
+
+// A template for images and text may go through a string's characters as if they were parts, and so show none of it.
+void ChatTemplate::refuse_if_it_wants_parts() const {
+  if (!drops_probe({{"user", std::string(kProbeText)}})) return;
+  const Json parts = Json::array({{{"type", "text"}, {"text", kProbeText}}});
+  jinja::Dict variables = variables_;
+  variables.emplace_back(jinja::Value::of_text("messages"),
+                         jinja::Value::from_json(Json::array({{{"role", "user"}, {"content", parts}}}), true));
+  bool shows_parts = false;
+  try {
+    shows_parts = template_.render(variables, template_clock()).text().find(kProbeText) != std::string::npos;
+  } catch (const Error&) {
+    return;
+  }
+  if (shows_parts)
+    fail("it shows a message only if its content is a list of parts. Give one for plain text with --chat-template");
 }
 
 bool ChatTemplate::asks_for_thinking(const Json* kwargs) const {

@@ -29,6 +29,7 @@ class ChatTemplate {
 
  private:
   MarkedText render_unfinished(Conversation conversation, const ChatOptions& options) const;
+  void refuse_if_it_wants_parts() const;
   bool drops_probe(const Conversation& conversation) const;
   bool shows_each_system_message_once(Conversation conversation, const ChatOptions& options) const;
   Conversation place_system_messages(Conversation conversation, const ChatOptions& options) const;

@@ -266,11 +266,12 @@ FramedText TextModel::encode_texts(std::string_view first, std::optional<std::st
   return tokenizer().frame(encode(first), second ? std::optional(std::span(others)) : std::nullopt, limit);
 }
 
-std::vector<Token> TextModel::encode_query_and_document(std::string instruction, std::string query,
-                                                        std::string document) const {
-  Conversation conversation = {{"query", std::move(query)}, {"document", std::move(document)}};
-  if (!instruction.empty()) conversation.insert(conversation.begin(), {"system", std::move(instruction)});
-  return state_->encode(state_->template_for(false).render_as_given(conversation, {}));
+std::vector<Token> TextModel::encode_turns(std::span<const std::pair<std::string, std::string>> turns,
+                                           bool add_generation_prompt) const {
+  Conversation conversation;
+  for (const auto& [role, text] : turns) conversation.push_back({role, text});
+  return state_->encode(
+      state_->template_for(false).render_as_given(conversation, {.add_generation_prompt = add_generation_prompt}));
 }
 
 std::vector<Token> TextModel::encode_chat(const Json& messages, const ChatOptions& options) const {

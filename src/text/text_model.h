@@ -85,8 +85,9 @@ class TextModel {
   FramedText encode_texts(std::string_view first, std::optional<std::string_view> second,
                           std::optional<int> limit = {}) const;
 
-  // A reranker's prompt, from a chat template that takes the roles `query` and `document`.
-  std::vector<Token> encode_query_and_document(std::string instruction, std::string query, std::string document) const;
+  // Roles and texts of any kind, such as a reranker's `query` and `document`, through the chat template.
+  std::vector<Token> encode_turns(std::span<const std::pair<std::string, std::string>> turns,
+                                  bool add_generation_prompt) const;
 
   // `messages` is OpenAI's array, as the client sent it: these check it and throw Error (invalid_request).
   std::vector<Token> encode_chat(const Json& messages, const ChatOptions& options = {}) const;

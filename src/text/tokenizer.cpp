@@ -1,17 +1,17 @@
 #include "text/tokenizer.h"
 
 #include <array>
-#include <cstdint>
 #include <cctype>
+#include <cstdint>
 #include <limits>
 #include <mutex>
 #include <utility>
 
 #include "base/utf8.h"
+#include "text/bpe.h"
 #include "text/split_pattern.h"
 #include "text/token_trie.h"
 #include "text/tokenizer_spec.h"
-#include "text/bpe.h"
 #include "text/unicode.h"
 #include "text/unigram.h"
 #include "text/word_piece.h"
@@ -27,7 +27,8 @@ std::unique_ptr<const WordEncoder> make_word_encoder(WordModel model) {
 }
 
 bool is_bert_punctuation(char32_t code) {
-  return code < 0x80 ? std::ispunct(static_cast<int>(code)) != 0 : unicode::category(code) == unicode::Category::punctuation;
+  return code < 0x80 ? std::ispunct(static_cast<int>(code)) != 0
+                     : unicode::category(code) == unicode::Category::punctuation;
 }
 
 }  // namespace
@@ -128,7 +129,8 @@ struct Tokenizer::State {
   }
 
   void encode_words(std::string_view text, size_t pattern, std::vector<Token>& tokens) const {
-    if (pattern == patterns.size()) return byte_level ? words->encode(text, tokens) : encode_between_spaces(text, tokens);
+    if (pattern == patterns.size())
+      return byte_level ? words->encode(text, tokens) : encode_between_spaces(text, tokens);
     for (size_t position = 0; position < text.size();) {
       const auto [begin, end] = patterns[pattern].find(text, position);
       if (begin > position) encode_words(text.substr(position, begin - position), pattern + 1, tokens);
@@ -161,7 +163,8 @@ struct Tokenizer::State {
 };
 
 bool Tokenizer::exists(const FileSource& files) {
-  return files("tokenizer.json") || files("tokenizer.model") || files("vocab.txt") || (files("vocab.json") && files("merges.txt"));
+  return files("tokenizer.json") || files("tokenizer.model") || files("vocab.txt") ||
+         (files("vocab.json") && files("merges.txt"));
 }
 
 Tokenizer::Tokenizer(const FileSource& files) : state_(std::make_unique<State>(read_tokenizer(files))) {}

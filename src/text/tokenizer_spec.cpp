@@ -35,7 +35,9 @@ TokenizerSpec read_vocabulary_file(const FileSource& files, const Json& config) 
   const auto vocab = files("vocab.json");
   const auto merges = files("merges.txt");
   if (!vocab || !merges) {
-    fail("the model has no tokenizer: it needs a tokenizer.json, a tokenizer.model, a vocab.txt, or a vocab.json and a merges.txt");
+    fail(
+        "the model has no tokenizer: it needs a tokenizer.json, a tokenizer.model, a vocab.txt, or a vocab.json and a "
+        "merges.txt");
   }
   if (config.value("add_prefix_space", Json()) == true) {
     fail("tokenizer_config.json: add_prefix_space is not supported for byte-level tokenizers");
@@ -142,7 +144,8 @@ void append_without_space_marks(std::string& out, std::string_view text) {
 
 std::string token_bytes(const WordModel& model, std::string_view spelling) {
   if (model.kind != WordModel::Kind::word_piece) return std::string(spelling);
-  return spelling.size() > 2 && spelling.starts_with("##") ? std::string(spelling.substr(2)) : " " + std::string(spelling);
+  return spelling.size() > 2 && spelling.starts_with("##") ? std::string(spelling.substr(2))
+                                                           : " " + std::string(spelling);
 }
 
 int fallback_byte(std::string_view piece) {

@@ -10,8 +10,8 @@
 #include "text/added_tokens.h"
 #include "text/frame.h"
 #include "text/normalizer.h"
-#include "text/word_model.h"
 #include "text/tokenizer.h"
+#include "text/word_model.h"
 
 namespace millrace {
 

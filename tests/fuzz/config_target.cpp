@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "formats/checkpoint.h"
 #include "fuzz/target.h"
@@ -13,13 +14,17 @@ namespace {
 
 void run_config(std::string_view input) {
   const std::filesystem::path& folder = fresh_folder();
-  write_parts(Parts(input), {"config.json", "generation_config.json", "quantize_config.json", "quant_config.json"});
+  for (const char* module : {"1_Pooling", "2_Dense"}) std::filesystem::create_directory(folder / module);
+  write_parts(Parts(input), {"config.json", "generation_config.json", "quantize_config.json", "quant_config.json",
+                             "modules.json", "1_Pooling/config.json", "2_Dense/config.json",
+                             "sentence_bert_config.json", "config_sentence_transformers.json"});
   const ModelSpec spec = read_model_spec(*open_checkpoint(folder, 1));
 
   const AttentionSpec& attention = spec.attention;
   require(std::min({spec.layers, spec.hidden_size, spec.vocab_size, spec.max_context, spec.key_size()}) > 0,
           "sizes are positive");
-  require(std::ssize(spec.cache_slots) == spec.layers, "each layer has a place in the cache");
+  require(std::cmp_equal(spec.encoder ? spec.encoder->reaches.size() : spec.cache_slots.size(), spec.layers),
+          "each layer knows what it attends to");
   const auto is_finite = [](float value) { return std::isfinite(value); };
   require(std::ranges::all_of(std::array{attention.scale, attention.rope_scale, spec.norm_epsilon}, is_finite),
           "scales are finite");
@@ -37,7 +42,21 @@ std::vector<std::string> config_seeds() {
         "max_position_embeddings": 4096, "rms_norm_eps": 1e-5, {}}})",
                                            family, more));
   };
+  const std::string modules =
+      part("modules.json", R"([{"type": "sentence_transformers.models.Transformer", "path": ""},
+      {"type": "sentence_transformers.models.Pooling", "path": "1_Pooling"},
+      {"type": "sentence_transformers.models.Dense", "path": "2_Dense"},
+      {"type": "sentence_transformers.models.Normalize", "path": "3_Normalize"}])") +
+      part("1_Pooling/config.json", R"({"pooling_mode_mean_tokens": true, "include_prompt": false})") +
+      part("2_Dense/config.json", R"({"out_features": 4, "activation_function": "torch.nn.Tanh"})") +
+      part("sentence_bert_config.json", R"({"max_seq_length": 64, "do_lower_case": true})") +
+      part("config_sentence_transformers.json", R"({"prompts": {"query": "q: "}, "default_prompt_name": "query"})");
   return {
+      config("bert", R"("hidden_act": "gelu", "layer_norm_eps": 1e-12, "type_vocab_size": 2)") + modules,
+      config("mpnet", R"("hidden_act": "relu", "layer_norm_eps": 1e-5, "pad_token_id": 1,
+          "architectures": ["MPNetForSequenceClassification"], "id2label": {"0": "no", "1": "yes"})"),
+      config("modernbert", R"("hidden_activation": "gelu", "norm_eps": 1e-5, "local_attention": 16,
+          "global_attn_every_n_layers": 3, "global_rope_theta": 160000, "local_rope_theta": 10000)"),
       config("llama", R"("architectures": ["LlamaForCausalLM"], "rope_theta": 500000.0, "eos_token_id": [1, 2],
           "rope_scaling": {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4,
                            "original_max_position_embeddings": 512}, "torch_dtype": "bfloat16")") +

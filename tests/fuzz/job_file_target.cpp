@@ -20,7 +20,7 @@ void run_job_file(std::string_view input) {
   flags.parse({"--job", write_file("job.yaml", input)});
   job.complete(flags, /*runs=*/false);
   const ColumnPlan plan = plan_columns(job.spec.columns, nullptr);
-  require(plan.order.size() == job.spec.columns.size() && !plan.model_turns.empty(), "every column has its turn");
+  require(plan.order.size() == job.spec.columns.size() && !plan.turns.empty(), "every column has its turn");
   for (size_t at = 0; at < plan.order.size(); ++at) {
     for (const size_t earlier : plan.columns[plan.order[at]].after) {
       require(std::ranges::count(std::span(plan.order).first(at), earlier) == 1,

@@ -88,7 +88,20 @@ std::vector<std::string> tokenizer_seeds() {
                              proto_piece("a", 1) + proto_piece("b", 1) + proto_piece("ab", 1, "\x01\x01\x01\xC0") +
                              proto_piece("▁", 1) + proto_piece("▁a", 1) + proto_piece("<x>", 4) + proto_piece("z", 5) +
                              proto_field(2, "\x18\x02") + proto_field(3, std::string_view("\x18\x01\x20\x00", 4));
+  const std::string word_piece = R"({"decoder": {"type": "WordPiece"}, "pre_tokenizer": {"type": "BertPreTokenizer"},
+      "normalizer": {"type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": true, "lowercase": true},
+      "post_processor": {"type": "BertProcessing", "cls": ["<s>", 0], "sep": ["</s>", 1]},
+      "model": {"type": "WordPiece", "unk_token": "?", "max_input_chars_per_word": 9,
+          "vocab": {"<s>": 0, "</s>": 1, "a": 2, "##b": 3, "e": 4, "?": 5}}})";
+  const std::string unigram = R"({"decoder": {"type": "Metaspace"},
+      "normalizer": {"type": "Sequence", "normalizers": [{"type": "NFKC"}, {"type": "Lowercase"},
+          {"type": "Precompiled", "precompiled_charsmap": "CAAAAAAEAAAAAAAAYQA="}]},
+      "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always"},
+      "model": {"type": "Unigram", "unk_id": 2,
+          "vocab": [["<s>", 0], ["</s>", 0], ["?", 0], ["a", -2.5], ["▁", -1], ["▁ab", -3], ["b", -4]]}})";
   return {
+      text + config + part("tokenizer.json", word_piece),
+      text + config + part("tokenizer.json", unigram),
       text + config + part("tokenizer.json", byte_level),
       text + config + part("tokenizer.json", spaced(normalized, "@BYTES@")),
       text + config + part("tokenizer.json", spaced(metaspace, "")),

@@ -434,7 +434,7 @@ def test_the_json_schema_test_suite(probe_many, test_data):
                 unwritten.append((group["schema"], test["data"]))
     assert len(refused) < 25
     assert [error for error in refused if not re.search("own parts|not in the schema|ynamicRef|no effect", error)] == []
-    assert unwritten == []
+    assert not unwritten, json.dumps(unwritten)
 
 
 def is_never_written(schema, value):
@@ -443,7 +443,9 @@ def is_never_written(schema, value):
     if isinstance(value, dict) and len(value) > 0 and ("roperties" in text or '"required"' in text or "const" in text):
         declared = [name for name in schema.get("properties", {}) if name in value]
         return list(value) != declared or any(
-            is_never_written(schema["properties"][name], value[name]) for name in declared
+            is_never_written(schema if part == {"$ref": "#"} else part, value[name])
+            for name, part in schema.get("properties", {}).items()
+            if name in value
         )
     hints = {
         dict: "roperties|required|propertyNames",

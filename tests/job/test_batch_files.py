@@ -197,7 +197,7 @@ REFUSED = [
     ({"prompt": [1, -1]}, "prompt"),
     ({"prompt": "a", "suffix": "b"}, "suffix"),
     ({"input": ""}, "input"),
-    ({"input": "a", "dimensions": 8}, "dimensions"),
+    ({"input": "a", "dimensions": 800}, "dimensions"),
 ]
 
 

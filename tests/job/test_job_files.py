@@ -172,7 +172,7 @@ def test_each_model_is_loaded_once(shop):
 def test_a_mistake_is_named_with_its_line_before_a_model_loads(shop, column, line, words):
     shop.write_csv("in.csv", [("text",), ("a",)])
     job = write_job(shop, f'columns:\n  a: {{prompt: "{{text}}", labels: [x, y]}}\n  b: {column}\n')
-    process = shop.start("in.csv", "out.csv", *job, model="./no-model")
+    process = shop.start("in.csv", "out.csv", *job, "--load-format", "auto")  # There are no weights to load.
     log = process.communicate()[1]
     assert (
         process.returncode in (1, 2) and f"job.yaml, line {line}" in log and words in log.partition(f"line {line}")[2]

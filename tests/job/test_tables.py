@@ -239,6 +239,6 @@ def test_a_dry_run_reports_and_writes_nothing(shop):
         ([], 2, "give --prompt"),
     ],
 )
-def test_mistakes_show_before_the_model_is_looked_for(shop, flags, code, message):
-    assert message in shop.run("in.csv", "out.csv", *flags, model="./no-model", code=code)
+def test_mistakes_show_before_the_weights_are_looked_for(shop, flags, code, message):
+    assert message in shop.run("in.csv", "out.csv", *flags, "--load-format", "auto", code=code)
     assert os.listdir(shop.folder) == ["in.csv"]

@@ -19,7 +19,7 @@ TEST(ModelSpec, RefusesWhatItWouldGetWrong) {
   const std::vector<std::pair<const char*, const char*>> cases = {
       {R"({"model_type": "mixtral"})", "\"mixtral\" is not supported. Millrace runs llama, mistral"},
       {R"({"model_type": null})", "model_type must be a string, but is missing"},
-      {R"({"architectures": ["LlamaForSequenceClassification"]})", "LlamaForSequenceClassification"},
+      {R"({"architectures": ["LlamaForTokenClassification"]})", "LlamaForTokenClassification"},
       {R"({"hidden_size": "8"})", "hidden_size must be a whole number"},
       {R"({"hidden_size": -8})", "hidden_size must be a whole number"},
       {R"({"num_attention_heads": 0})", "num_attention_heads must be at least 1"},

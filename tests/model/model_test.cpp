@@ -30,7 +30,7 @@ class DummyModel {
     options.dummy_weights = true;
     options.quantization = quantization;
     options.threads = 1;
-    model_ = std::make_unique<Model>(*checkpoint, read_model_spec(*checkpoint), *backend_, options);
+    model_ = load_model(*checkpoint, read_model_spec(*checkpoint), *backend_, options);
     model_->reserve({.tokens = kPageTokens, .sequences = 1, .context = kPageTokens});
     model_->allocate_cache(4);
   }

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -121,6 +122,19 @@ def test_the_stage_gives_the_rows_of_one_process(cluster, shop):
     staged, one = pq.read_table(shop / "staged.parquet").sort_by("id"), pq.read_table(shop / "one.parquet")
     assert staged.drop_columns("error").equals(one.drop_columns("error"))
     assert one["error"][7].as_py() == f"line 8: {staged['error'][7]}" and staged["error"].null_count == 99
+
+
+def test_the_stage_takes_a_job(cluster, shop):
+    write_rows(shop, 40)
+    columns = {"side": {"prompt": "{text}", "labels": ["up", "down"]}, "why": {"prompt": "{side}", "max_tokens": 3}}
+    shop.write_lines("job.yaml", [{"columns": columns}])
+    shop.run("in.parquet", "one.parquet", "--job", "job.yaml", code=3)
+    pipeline = re.sub("task = .*", "task = dict(job=sys.argv[2], threads=1)", PIPELINE.replace("seed=3, ", ""))
+    subprocess.run(
+        [sys.executable, "-c", pipeline, shop.model, shop / "job.yaml"], cwd=shop.folder, check=True, timeout=300
+    )
+    staged, one = pq.read_table(shop / "staged.parquet").sort_by("id"), pq.read_table(shop / "one.parquet")
+    assert staged.drop_columns("error").equals(one.drop_columns("error")) and staged["error"].null_count == 39
 
 
 def test_a_job_that_cannot_start_says_why_and_spares_the_old_output(cluster, shop):

@@ -129,7 +129,10 @@ def train(folder, kind, normalizer, pre_tokenizer):
     tokenizer.train_from_iterator(random_texts(100, seed=8), trainer)
     tokenizer.post_processor = processors.BertProcessing(("</s>", 1), ("<s>", 0))
     tokenizer.add_tokens([AddedToken("<think>", normalized=False), AddedToken("<LATE>", normalized=True)])
-    tokenizer.save(str(folder / "tokenizer.json"))
+    description = json.loads(tokenizer.to_str())
+    for piece in description["model"]["vocab"] if kind == "unigram" else []:
+        piece[1] = round(piece[1] * 1024) / 1024  # Exact sums, or rounding would choose among equally good cuts.
+    (folder / "tokenizer.json").write_text(json.dumps(description))
     (folder / "config.json").write_text("{}")
     (folder / "tokenizer_config.json").write_text("{}")
     return load_reference(folder)

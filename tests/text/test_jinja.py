@@ -35,6 +35,7 @@ messages | sort(attribute='role') | first, range(3) | list, range(5, 0, -2) | li
 s is string, s is iterable, 1 is iterable, data is mapping, data is sequence, x is iterable, none is none
 1 is number, true is number, true is integer, 1.0 is float, 0 is false, false is false, true is boolean
 4 is divisibleby 2, 4 is divisibleby(3), 3 is even, 1 is in [1], 1 is not eq 2, 2 is gt 1, strftime_now is defined
+'<a ' | safe + s + "'>" | safe + data | tojson, '<' + '&' | safe, '<' ~ '&' | safe
 strftime_now('%Y') | length, x is defined and x or 'no', not x is defined, 1 + data.b | length, tools, documents
 """
 
@@ -91,8 +92,9 @@ def test_renders_as_jinja2_does(source, render):
         ("{% if 1 %}" * 9999, "deeper"),
         ("{{" + "1 < (" * 50 + "1" + ") < 1" * 50 + "}}", "chain of comparisons"),
         ("a" * (2**20 + 1), "limit of 1 MiB"),
+        ("{% for part in messages[0].content %}{{ part.text }}{% endfor %}", "list of parts"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_malformed_template_is_refused_at_the_start(source, cause, render):
     assert cause in render(source, code=1)
@@ -104,6 +106,7 @@ def test_a_malformed_template_is_refused_at_the_start(source, cause, render):
         ("{{ raise_exception('No ' ~ 1) }}", "refuses these messages: No 1"),
         ("\n{{ x.y }}", "line 2: x is undefined"),
         ("{{ s + 1 }}", "cannot add a string and an integer"),
+        ("{{ {'items': {'type': 1}}.items.type }}", "method and not its member"),
         ("{{ 1 // 0 }}", "division by zero"),
         ("{{ 9 ** 99 }}", "64 bits"),
         ("{{ 1 | unheard_of }}", "unheard_of"),

@@ -144,12 +144,12 @@ def test_a_megabyte_of_one_character_leaves_its_neighbours_alone(name, family, t
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"normalizer": {"type": "NFKC"}}, "NFKC"),
+        ({"normalizer": {"type": "Nmt"}}, "Nmt"),
         ({"pre_tokenizer": {"type": "Whitespace"}}, "Whitespace"),
         ({"pre_tokenizer": None}, "neither"),
         ({"decoder": {"type": "WordPiece"}}, "WordPiece"),
-        ({"post_processor": {"type": "BertProcessing"}}, "BertProcessing"),
-        ({"model": {"type": "Unigram", "vocab": []}}, "Unigram"),
+        ({"post_processor": {"type": "Rotation"}}, "Rotation"),
+        ({"model": {"type": "WordLevel", "vocab": {}}}, "WordLevel"),
         ({"model": {"vocab": {"a": 0}, "merges": [], "dropout": 0.1}}, "dropout"),
         ({"model": {"vocab": {"a": 0}, "merges": ["a a"]}}, "merge 1 uses a piece"),
         ({"model": {"vocab": {"a": 10**12}, "merges": []}}, "token id"),

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "backend/cpu/cpu_batch.h"
+#include "backend/cpu/cpu_encoder_batch.h"
 #include "backend/cpu/cpu_weight.h"
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/multiplier.h"
@@ -77,7 +78,7 @@ class CpuBackend final : public HostBackend {
   }
 
   std::unique_ptr<EncoderBatch> make_encoder_batch(const BatchLimits& /*limits*/) override {
-    fail("this device cannot run encoders");
+    return make_cpu_encoder_batch(kernels_, pool_);
   }
 
   size_t page_bytes(const AttentionSpec& spec) const override {

@@ -7,6 +7,7 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/panel_format.h"
+#include "backend/encoder_batch.h"
 
 namespace millrace::cpu {
 
@@ -49,6 +50,13 @@ struct AttentionTile {
   int score_stride() const { return (page_count | 1) * kPageTokens; }
 };
 
+inline constexpr int kEncoderQueries = 24;  // That attend together.
+
+// The working memory of Kernels::attend_both_ways, with room for the widest panels' padding.
+constexpr size_t encoder_scratch_floats(size_t length, size_t head_dim) {
+  return (length + 64 + kEncoderQueries) * (2 * head_dim + 32 + kEncoderQueries);
+}
+
 struct Kernels {
   int panel_rows;
 
@@ -71,6 +79,11 @@ struct Kernels {
 
   void (*write_cache)(const HeadPage& page, std::byte* data, int slot, const float* key, const float* value);
   void (*attend)(const AttentionTile& tile);
+
+  // For encoders. The first two work in place too, and their `bias` and `factors` are optional.
+  void (*layer_norm)(const float* in, const float* weight, const float* bias, int count, float epsilon, float* out);
+  void (*activate)(const float* in, const float* factors, int count, Curve curve, float* out);
+  void (*attend_both_ways)(const EncoderAttention& op, int first_row, int length, int head, float* scratch);
 };
 
 struct InstructionSet {

@@ -9,6 +9,7 @@
 #include "backend/cuda/device/recordings.h"
 #include "backend/cuda/device_batch.h"
 #include "backend/cuda/device_weight.h"
+#include "backend/cuda/encoder/encoder_ops.h"
 #include "backend/cuda/lora/lora.h"
 #include "backend/cuda/output/output_ops.h"
 #include "backend/cuda/rows/row_ops.h"
@@ -87,14 +88,13 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Batch> make_batch(const AttentionSpec& spec, const BatchLimits& limits) override {
     auto batch = std::make_unique<DeviceBatch>(device_, spec, limits);
-    const size_t level = std::min<size_t>(ceil_div(limits.tokens, kScratchRowStep), scratch_needs_.size() - 1);
-    device_.release_scratch();
-    device_.scratch(std::max(scratch_needs_[level], batch->usual_scratch_bytes()));
+    reserve_scratch(limits, batch->usual_scratch_bytes());
     return batch;
   }
 
-  std::unique_ptr<EncoderBatch> make_encoder_batch(const BatchLimits& /*limits*/) override {
-    fail("this device cannot run encoders");
+  std::unique_ptr<EncoderBatch> make_encoder_batch(const BatchLimits& limits) override {
+    reserve_scratch(limits, 0);
+    return make_device_encoder_batch(device_, limits);
   }
 
   size_t page_bytes(const AttentionSpec& spec) const override {
@@ -143,6 +143,12 @@ class CudaBackend final : public Backend {
 
  private:
   static const DeviceBatch& own(const Batch& batch) { return static_cast<const DeviceBatch&>(batch); }
+
+  void reserve_scratch(const BatchLimits& limits, size_t least) {
+    const size_t level = std::min<size_t>(ceil_div(limits.tokens, kScratchRowStep), scratch_needs_.size() - 1);
+    device_.release_scratch();
+    device_.scratch(std::max(scratch_needs_[level], least));
+  }
 
   // Weights are packed before the step size is known, so their needs are noted for a range of sizes.
   void note_scratch(const std::function<size_t(int rows)>& bytes_for) {

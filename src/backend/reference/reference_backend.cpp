@@ -6,7 +6,7 @@
 #include <numeric>
 #include <vector>
 
-#include "backend/encoder_batch.h"
+#include "backend/encoder_plan.h"
 #include "backend/host/host_backend.h"
 #include "backend/host/host_batch.h"
 #include "base/error.h"
@@ -157,6 +157,80 @@ class ReferenceAttention {
   const Attention& op_;
 };
 
+class ReferenceEncoderBatch final : public EncoderBatch {
+ public:
+  void load(const EncoderLayout& layout) override { plan_.load(layout, 1); }
+
+  void embed(const EncoderInput& op) override {
+    for (int row = 0; row < op.out.rows; ++row) {
+      std::vector<float> values = static_cast<const ReferenceWeight*>(op.table)->row(plan_.tokens[row]);
+      for (size_t col = 0; col < values.size(); ++col) {
+        if (op.types != nullptr) values[col] += op.types[plan_.rows[row].type * values.size() + col];
+        if (op.positions != nullptr) values[col] += op.positions[plan_.rows[row].place * values.size() + col];
+      }
+      store_row(values, op.out, row);
+    }
+  }
+
+  void layer_norm(const LayerNorm& op) override {
+    for (int row = 0; row < op.in.rows; ++row) {
+      Vector values = read_vector(op.in, row);
+      const double mean = std::reduce(values.begin(), values.end()) / op.in.cols;
+      for (double& value : values) value -= mean;
+      rms_norm(values, op.weight, op.epsilon);
+      for (int col = 0; op.bias != nullptr && col < op.in.cols; ++col) values[col] += op.bias[col];
+      write_vector(values, op.out, row);
+    }
+  }
+
+  void activate(Tensor in, Curve curve, Tensor out) override {
+    for (int row = 0; row < in.rows; ++row) {
+      Vector values = read_vector(in, row);
+      for (int col = 0; col < out.cols; ++col) {
+        const double x = values[col];
+        values[col] = curve == Curve::gelu ? x * std::erfc(-x / std::numbers::sqrt2) / 2 : std::max(x, 0.0);
+        if (in.cols > out.cols) values[col] *= values[out.cols + col];
+      }
+      values.resize(out.cols);
+      write_vector(values, out, row);
+    }
+  }
+
+  void attention(const EncoderAttention& op) override {
+    const size_t dim = op.head_dim;
+    std::vector<Vector> qkv;
+    const auto head_of = [&](int row, int head) { return std::span(qkv[row]).subspan(head * dim, dim); };
+    for (int row = 0; row < op.qkv.rows; ++row) {
+      qkv.push_back(read_vector(op.qkv, row));
+      for (int head = 0; op.rope_frequencies != nullptr && head < 2 * op.heads; ++head)
+        rotate(head_of(row, head), plan_.rows[row].place, {op.rope_frequencies, dim / 2}, 1);
+    }
+    for (const auto& [first_row, length, query] : plan_.tiles) {
+      Vector out(op.out.cols);
+      for (int head = 0; head < op.heads; ++head) {
+        double total = 0;
+        for (int key = 0; key < length; ++key) {
+          if (op.reach > 0 && std::abs(key - query) > op.reach) continue;
+          const int distance = op.bias_reach + std::clamp(key - query, -op.bias_reach, op.bias_reach);
+          const double bias =
+              op.distance_bias != nullptr ? op.distance_bias[head * (2 * op.bias_reach + 1) + distance] : 0;
+          const double weight = std::exp(
+              dot(head_of(first_row + query, head), head_of(first_row + key, op.heads + head).data()) * op.scale +
+              bias);
+          total += weight;
+          for (size_t d = 0; d < dim; ++d)
+            out[head * dim + d] += weight * head_of(first_row + key, 2 * op.heads + head)[d];
+        }
+        for (size_t d = 0; d < dim; ++d) out[head * dim + d] /= total;
+      }
+      write_vector(out, op.out, first_row + query);
+    }
+  }
+
+ private:
+  EncoderPlan plan_;
+};
+
 class ReferenceBackend final : public HostBackend {
  public:
   using HostBackend::HostBackend;
@@ -187,7 +261,7 @@ class ReferenceBackend final : public HostBackend {
   }
 
   std::unique_ptr<EncoderBatch> make_encoder_batch(const BatchLimits& /*limits*/) override {
-    fail("this device cannot run encoders");
+    return std::make_unique<ReferenceEncoderBatch>();
   }
 
   size_t page_bytes(const AttentionSpec& spec) const override {

@@ -32,10 +32,11 @@ class EngineTarget : public Target {
              .cache_bytes = engine.cache_bytes,
              .cache_tokens = engine.cache_tokens,
              .load_seconds = engine.load_seconds};
+    info_.generates = engine.can_generate;
     if (!engine.is_gpu) return;
     meter_.emplace(options.device.starts_with("cuda:") ? std::stoi(options.device.substr(5)) : 0);
     const auto checkpoint = open_checkpoint(fetch_model(options));
-    info_.roofline = roofline_of(read_model_spec(*checkpoint), engine);
+    if (engine.can_generate) info_.roofline = roofline_of(read_model_spec(*checkpoint), engine);
   }
 
   const TargetInfo& info() const override { return info_; }
@@ -55,6 +56,7 @@ class EngineTarget : public Target {
     try {
       Request request{.prompt = prompt.body != nullptr ? encode(*prompt.body) : std::move(prompt.tokens),
                       .task = std::move(task)};
+      if (!engine_.info().can_generate) request.task = Embed{engine_.info().pooling.pooling.value_or(Pooling::mean)};
       trace.prompt_tokens = static_cast<int>(request.prompt.size());
       const auto sink = [this, &trace, done](const Event& event) { record(event, trace, done); };
       const std::lock_guard lock(mutex_);
@@ -82,7 +84,7 @@ class EngineTarget : public Target {
 
   // Runs for every token, on the engine's output thread: one reading of the clock and one append.
   void record(const Event& event, Trace& trace, const std::function<void()>& done) {
-    if (const int tokens = static_cast<int>(event.tokens.size()); tokens > 0) {
+    if (const int tokens = event.embedding.empty() ? static_cast<int>(event.tokens.size()) : 1; tokens > 0) {
       trace.arrivals.push_back({BenchClock::now(), tokens});
       trace.output_tokens += tokens;
     }

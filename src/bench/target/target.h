@@ -45,6 +45,7 @@ struct TargetInfo {
   std::string quantization;
   std::string cache_dtype;
   bool is_cpu = false;
+  bool generates = true;  // Otherwise an answer is one vector, class or score, which counts as one token.
   Token first_token = 0;  // Random prompts are drawn from `token_count` ids that start here.
   int token_count = 0;
   int max_model_len = 0;

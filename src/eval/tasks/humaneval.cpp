@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "base/decimal.h"
 #include "eval/datasets.h"
 #include "eval/tasks/parts.h"
 #include "openai/logprobs.h"

@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "base/decimal.h"
 #include "base/names.h"
 #include "eval/datasets.h"
 #include "eval/tasks/parts.h"

@@ -3,6 +3,7 @@
 #include <map>
 #include <numbers>
 
+#include "base/decimal.h"
 #include "base/utf8.h"
 #include "engine/engine.h"
 #include "eval/datasets.h"

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/decimal.h"
 #include "base/names.h"
 #include "eval/tasks/parts.h"
 #include "job/identity.h"

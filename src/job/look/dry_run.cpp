@@ -13,6 +13,7 @@
 #include "base/progress.h"
 #include "base/stopwatch.h"
 #include "base/utf8.h"
+#include "job/cascade_turn.h"
 #include "job/job.h"
 #include "job/output.h"
 #include "job/summary.h"
@@ -140,16 +141,43 @@ DryRun look_at_model(const SurveyScope& scope, const TimeRatio& time_ratio) {
   return report;
 }
 
+double run_pilot(const JobSource& source, size_t column) {
+  Journal scratch(File::scratch(scratch_folder_of(source.spec)));
+  AnswerStore store(scratch);
+  std::unique_ptr<Answerer> answerer;
+  size_t loaded = kNoModel;
+  return pilot_cascade(source, column, store,
+                       [&](size_t model, size_t count, const std::function<Need(size_t)>& need_at) {
+                         if (std::exchange(loaded, model) != model) {
+                           answerer.reset();
+                           answerer = open_answerer(source.task->models()[model], {source.spec.batch.calls});
+                         }
+                         Pump pump(*answerer);
+                         return pump.run(count, [&](size_t at) {
+                           Need need = need_at(at);
+                           pump.ask(std::move(need.inquiry), [&store, key = need.key](const Answer& answer) {
+                             throw_if_fatal(answer);
+                             store.add(key, answer);
+                           });
+                         });
+                       });
+}
+
 std::string describe_model_part(const DryRun& report, std::optional<double> price_per_hour) {
   std::string text;
   if (!report.first_prompt_place.empty())
     text = fmt::format("The prompt for {}:\n\n{}\n\n", report.first_prompt_place, report.first_prompt_text);
   const auto add = [&](std::string_view label, const std::string& value) {
-    text += fmt::format("{:16}{}\n", label, value);
+    text += fmt::format("{:15} {}\n", label, value);
   };
   add("Rows", fmt::format("{} ({} duplicates, which run once)", format_count(report.rows),
                           format_count(report.duplicate_rows)));
   if (report.answered_rows > 0) add("Rows done", format_count(report.answered_rows) + ", which need no new answer");
+  if (report.cascade_share) {
+    add("Cascade",
+        fmt::format("by a pilot, this model gets about {:.0f}% of the rows. The figures below are for all of them",
+                    100 * *report.cascade_share));
+  }
   if (report.is_remote) {
     add("Prompt tokens", fmt::format("about {}, at four bytes each", format_count(report.prompt_tokens)));
     return text + describe_tally("Invalid rows", report.invalid);
@@ -167,6 +195,8 @@ std::string describe_model_part(const DryRun& report, std::optional<double> pric
   add("Output tokens", "about " + format_count(*report.output_tokens));
   add("Time", fmt::format("about {}, an estimate from running {} rows", format_duration(*report.seconds),
                           format_count(report.sampled_rows)));
+  if (report.cascade_share)
+    add("With the cascade", "about " + format_duration(*report.seconds * *report.cascade_share));
   add("Cost", price_per_hour ? "about " + format_cost(*report.seconds, *price_per_hour) : "give --price-per-hour");
   return text;
 }
@@ -183,6 +213,11 @@ std::vector<DryRun> dry_run(const JobSpec& spec, const TimeRatio& time_ratio) {
   std::vector<DryRun> reports;
   for (size_t model = 0; model < source.task->models().size(); ++model)
     reports.push_back(look_at_model({source, model, store ? &*store : nullptr}, time_ratio));
+  for (const Turn& turn : source.task->turns()) {
+    std::optional<double>& share = reports[turn.model].cascade_share;
+    if (turn.cascade && !reports[turn.model].order.empty())
+      share = std::max(share.value_or(0), run_pilot(source, *turn.cascade));
+  }
   return reports;
 }
 
@@ -205,9 +240,11 @@ Json dry_run_json(std::span<const DryRun> reports, std::optional<double> price_p
     all.prompt_tokens += report.prompt_tokens;
     all.shared_tokens += report.shared_tokens;
     all.longest_prompt_tokens = std::max(all.longest_prompt_tokens, report.longest_prompt_tokens);
+    if (report.cascade_share) all.cascade_share = std::max(all.cascade_share, report.cascade_share);
     all.sampled_rows += report.sampled_rows;
     const bool is_known = all.seconds && (report.seconds || (report.order.empty() && report.answered_rows > 0));
-    all.seconds = is_known ? std::optional(*all.seconds + report.seconds.value_or(0)) : std::nullopt;
+    all.seconds = is_known ? std::optional(*all.seconds + report.seconds.value_or(0) * report.cascade_share.value_or(1))
+                           : std::nullopt;
     all.output_tokens = is_known ? std::optional(*all.output_tokens + report.output_tokens.value_or(0)) : std::nullopt;
   }
   return {{"format", 1},
@@ -221,6 +258,7 @@ Json dry_run_json(std::span<const DryRun> reports, std::optional<double> price_p
           {"shared_prefix_tokens", all.shared_tokens},
           {"longest_prompt_tokens", all.longest_prompt_tokens},
           {"sampled_rows", all.sampled_rows},
+          {"estimated_model_share", value_or_null(all.cascade_share)},
           {"estimated_output_tokens", value_or_null(all.output_tokens)},
           {"estimated_seconds", value_or_null(all.seconds)},
           {"estimated_cost", all.seconds && price_per_hour ? Json(*all.seconds / 3600 * *price_per_hour) : Json()}};

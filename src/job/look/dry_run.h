@@ -1,4 +1,4 @@
-// A look at a job before paying for it. It writes no file, and calls no server.
+// A look at a job before paying for it. It writes no file, and calls a server only for a cascade's pilot.
 #pragma once
 
 #include <cstdint>
@@ -23,6 +23,9 @@ struct DryRun : JobSurvey {
   int64_t sampled_rows = 0;
   std::optional<double> seconds;
   std::optional<int64_t> output_tokens;
+
+  // For the large model of a cascade: the share of the rows that a pilot expects it to get. The rest is about all rows.
+  std::optional<double> cascade_share;
 };
 
 // How many times as long as `sample` the `job` takes.

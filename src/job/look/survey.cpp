@@ -31,6 +31,7 @@ struct SurveyedRequest {
   int output_len = 1;
   bool may_share = true;
   int longest_label = 0;
+  bool is_pooled = false;
 };
 
 struct SurveyedNeed {
@@ -51,9 +52,11 @@ void survey_request(Request request, const EngineView& engine, SurveyedNeed& nee
   need.refused_tokens = static_cast<int>(request.prompt.size());
   validate_request(request, engine.info(), static_cast<int>(engine.options().adapters.size()), engine.text() != nullptr,
                    longest_label);
-  SurveyedRequest& surveyed = need.requests.emplace_back(SurveyedRequest{.prompt = std::move(request.prompt),
-                                                                         .may_share = engine.options().prefix_caching,
-                                                                         .longest_label = longest_label});
+  SurveyedRequest& surveyed =
+      need.requests.emplace_back(SurveyedRequest{.prompt = std::move(request.prompt),
+                                                 .may_share = engine.options().prefix_caching,
+                                                 .longest_label = longest_label,
+                                                 .is_pooled = std::holds_alternative<Embed>(request.task)});
   if (const auto* generate = std::get_if<Generate>(&request.task)) {
     const int room = engine.info().max_model_len - static_cast<int>(surveyed.prompt.size());
     surveyed.choices = generate->n;
@@ -64,7 +67,7 @@ void survey_request(Request request, const EngineView& engine, SurveyedNeed& nee
     size_t tokens = 0;
     for (const std::vector<Token>& label : *choose->labels) tokens += label.size();
     surveyed.output_len = static_cast<int>(std::max<size_t>(tokens / choose->labels->size(), 1));
-  } else if (std::get<Embed>(request.task).pooling != Pooling::last) {
+  } else if (std::get<Embed>(request.task).pooling != Pooling::last || engine.info().is_encoder) {
     surveyed.may_share = false;
   }
 }
@@ -121,7 +124,7 @@ class Surveyor {
         SurveyedNeed& own = surveyed[i].emplace_back(SurveyedNeed{need.key.question.low});
         try {
           look_at_(need, own);
-        } catch (const RowTooLong& error) {
+        } catch (const TextTooLong& error) {
           own.error = error;
           own.refused_tokens = error.tokens;
         } catch (const Error& error) {
@@ -185,7 +188,8 @@ class Surveyor {
     sums.input_len += static_cast<double>(length * request.choices);
     sums.cached_len += static_cast<double>(shared + (length - 1) * (request.choices - 1));
     sums.longest =
-        std::max(sums.longest, static_cast<int>(length) + std::max(request.output_len, request.longest_label));
+        std::max(sums.longest, static_cast<int>(length) +
+                                   (request.is_pooled ? 0 : std::max(request.output_len, request.longest_label)));
     output_tokens_ += int64_t{request.output_len} * request.choices;
     attended_ += static_cast<double>(length * length - shared * shared);
   }
@@ -222,7 +226,9 @@ class Surveyor {
 }  // namespace
 
 Trail SurveyScope::trace(RowNumber row) const {
-  Trail trail{.store = store, .lookup = {.floor = store != nullptr ? store->history().floor : 0}, .imagines = true};
+  Trail trail{.store = store,
+              .lookup = {.floor = store != nullptr ? store->history().floor : 0, .starts_cascades = model.has_value()},
+              .imagines = true};
   if (source.spec.retry_failed) trail.lookup.errors_floor = UINT64_MAX;
   source.task->trace(row, trail);
   std::erase_if(trail.needs, [this](const Need& need) { return model.value_or(need.model) != need.model; });
@@ -234,11 +240,13 @@ JobSurvey survey_job(const SurveyScope& scope, const EngineView& engine) {
   options.now = new_job_stamp(engine.options()).template_time;
   const RequestParser parser(engine, options);
   std::mutex mutex;
-  std::map<QuestionPtr, EngineQuestion> questions;
+  std::map<QuestionPtr, std::unique_ptr<EngineQuestion>> questions;
   const auto bound = [&](const QuestionPtr& question) -> const EngineQuestion& {
     const std::scoped_lock lock(mutex);
     try {
-      return questions.try_emplace(question, *question, engine, options.now).first->second;
+      std::unique_ptr<EngineQuestion>& made = questions[question];
+      if (!made) made = make_engine_question(*question, engine, options.now);
+      return *made;
     } catch (const Error& error) {
       fail("{}", error.what());  // It would fail every row.
     }

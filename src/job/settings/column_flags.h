@@ -15,6 +15,10 @@ struct ColumnSettings {
   std::string chunk;
   std::string reduce;
   std::string gold;
+  std::filesystem::path calibration;
+  CascadeGoal goal{.risk = 0.05};
+  std::vector<std::string> recalls;
+  std::string proxy = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2";
 };
 
 void add_column_flags(Flags& flags, ColumnSettings& settings);

@@ -40,6 +40,11 @@ std::string key_of_flag(std::string_view flag) {
   return key;
 }
 
+std::string flag_of_key(std::string key) {
+  std::ranges::replace(key, '_', '-');
+  return "--" + key;
+}
+
 // YAML's null is a name here.
 void name_null_types(Json& schema) {
   for (auto member = schema.begin(); schema.is_structured() && member != schema.end(); ++member) {
@@ -107,6 +112,7 @@ class JobFileReader {
   std::vector<std::string> texts_of(const YamlNode& node, const std::string& key) const {
     if (node.kind != Kind::list) return {text_of(node, key)};
     std::vector<std::string> texts;
+    texts.reserve(node.children.size());
     for (const YamlNode& item : node.children) texts.push_back(text_of(item, key));
     return texts;
   }
@@ -119,9 +125,7 @@ class JobFileReader {
   }
 
   void set_file_key(const YamlNode& node) const {
-    std::string flag = "--" + node.key;
-    std::ranges::replace(flag, '_', '-');
-    if (node.is_null() || context_.command.given(flag)) return;
+    if (node.is_null() || context_.command.given(flag_of_key(node.key))) return;
     const std::vector<std::string> texts = texts_of(node, node.key);
     at_key({.places = {{"", place_of(node)}}}, "", [&] {
       if (node.key == "keep" && node.children.empty() && node.kind == Kind::list) context_.command.set("keep", "");
@@ -166,7 +170,13 @@ class JobFileReader {
     if (node.is_null()) return {};
     if (key == "labels") return {labels_text(node)};
     if (key == "lora_modules") return adapter_texts(node);
-    if (key == "stop" || key == "served_model_name") return texts_of(node, key);
+    if (key == "recall" && node.kind == Kind::map) {
+      std::vector<std::string> texts;
+      texts.reserve(node.children.size());
+      for (const YamlNode& label : node.children) texts.push_back(label.key + "=" + text_of(label, "a recall"));
+      return texts;
+    }
+    if (key == "stop" || key == "served_model_name" || key == "recall") return texts_of(node, key);
     if (key == "device") return {fmt::format("{}", fmt::join(texts_of(node, key), ","))};
     if ((key == "schema" || key == "chat_template_kwargs") && node.kind == Kind::map) {
       Json value = yaml_to_json(node);
@@ -174,7 +184,7 @@ class JobFileReader {
       return {dump_json(value)};
     }
     const std::string& text = text_of(node, key);
-    if (key == "model") return {local_or_hub(text)};
+    if (key == "model" || key == "proxy") return {local_or_hub(text)};
     if (key == "chat_template") return {(folder_ / text).string()};
     if (known_.is_switch(key)) return {switch_text(text)};
     return {text};
@@ -211,7 +221,8 @@ class JobFileReader {
       for (std::string& value : setting.values) {
         if (flag.value_name.find("@FILE") != std::string::npos && value.starts_with('@'))
           value = "@" + fs::absolute(value.substr(1)).string();
-        if (key == "examples" || (key == "schema" && !value.starts_with('{') && !value.starts_with('@')))
+        if (key == "examples" || key == "calibrate" ||
+            (key == "schema" && !value.starts_with('{') && !value.starts_with('@')))
           value = fs::absolute(value);
       }
       put(key, std::move(setting), defaults);
@@ -240,8 +251,10 @@ class JobFileReader {
       for (const std::string_view flag : flags_unfit_for(fmt::format("--{}", kind))) drop(key_of_flag(flag));
     }
     if (is_on("labels") || is_on("embed")) std::ranges::for_each(std::array{"temperature", "max_tokens"}, drop);
-    if (!is_on("labels")) drop("label_search");
-    if (!is_on("embed")) drop("pooling");
+    if (!is_on("labels"))
+      std::ranges::for_each(std::array{"label_search", "runner_up", "calibrate", "agreement"}, drop);
+    if (!is_on("agreement")) std::ranges::for_each(std::array{"risk", "recall", "proxy"}, drop);
+    if (!is_on("embed")) std::ranges::for_each(std::array{"pooling", "dimensions"}, drop);
     if (is_own("chunk")) drop("truncate");
     if (is_own("truncate")) drop("chunk");
     if (!is_on("chunk")) drop("reduce");
@@ -299,6 +312,7 @@ class JobFileReader {
     for (const auto& [key, setting] : settings) {
       column.places[key] = setting.place;
       if (!setting.is_own) used_.insert(key);
+      if (!setting.is_own) column.inherited_flags.insert(flag_of_key(key));
       if (key == "chunk" || key == "truncate") column.is_shortening_wanted = setting.is_own;
       at_key(column, key, [&] {
         for (const std::string& value : setting.values) flags.set(key, value);

@@ -55,7 +55,8 @@ class YamlReader {
   }
 
   void spend(size_t bytes) {
-    if ((bytes_ += bytes) > kMaxYamlBytes) refuse("the document is larger than the limit of 16 MiB");
+    bytes_ += bytes;
+    if (bytes_ > kMaxYamlBytes) refuse("the document is larger than the limit of 16 MiB");
   }
 
   YamlNode read_node(int depth) {

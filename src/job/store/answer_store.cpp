@@ -111,6 +111,8 @@ std::optional<StoredAnswer> AnswerStore::find(const AnswerKey& key, const Lookup
   std::optional<StoredAnswer> stale;
   for (const uint64_t offset : offsets) {
     if (offset < lookup.floor || offset >= lookup.ceiling) continue;
+    const auto holds_it = [offset](OffsetRange range) { return offset >= range.first && offset < range.second; };
+    if (lookup.within != nullptr && std::ranges::none_of(*lookup.within, holds_it)) continue;
     const std::string record = journal_.read(offset);
     const std::optional<AnswerFields> fields = split_answer_record(record);
     if (!fields || fields->question != key.question) continue;
@@ -133,6 +135,11 @@ uint64_t AnswerStore::add(const AnswerKey& key, const Answer& answer) {
   return offset;
 }
 
+Answer AnswerStore::read(uint64_t offset) const {
+  const std::string record = journal_.read(offset);
+  return decode_answer(split_answer_record(record).value().json);
+}
+
 void AnswerStore::note(std::string_view record) { MILLRACE_CHECK(history_.take(record, journal_.append(record))); }
 
 int64_t AnswerStore::count_missing(const std::vector<OffsetRange>& ranges, const AnswerSet& answers) const {
@@ -145,7 +152,7 @@ int64_t AnswerStore::count_missing(const std::vector<OffsetRange>& ranges, const
   return count;
 }
 
-int64_t AnswerStore::keep_only(const AnswerSet& used, const AnswerSet& held) {
+int64_t AnswerStore::keep_only(const AnswerSet& used, const AnswerSet& held, std::span<const std::string> keys) {
   int64_t deleted = 0;
   journal_.rewrite([&](const Journal::Add& add) {
     add(job_record(history_.job.value()));
@@ -160,7 +167,15 @@ int64_t AnswerStore::keep_only(const AnswerSet& used, const AnswerSet& held) {
       if (held.contains(offset)) still_held.insert(place);
       return true;
     });
-    add(spent_record(history_.seconds_spent));
+    const uint64_t end = add(spent_record(history_.seconds_spent));
+    for (const std::string& key : keys) {
+      const CascadeRecord* last = history_.cascade(key, history_.floor, UINT64_MAX);
+      if (last == nullptr) continue;
+      CascadeRecord cascade = *last;
+      cascade.verdicts = {{0, end}};
+      cascade.begun_at.reset();
+      add(cascade_record(cascade));
+    }
     add(output_record(history_.outputs.back().facts, still_held.ranges_within(kept)));
     add(kDeliveredRecord);
   });

@@ -28,6 +28,10 @@ struct Lookup {
   uint64_t ceiling = UINT64_MAX;
   uint64_t errors_floor = 0;
   bool takes_stale = false;  // Failing all else, one that failed or was cut off under other settings.
+  const std::vector<OffsetRange>* within = nullptr;  // If set, only those that lie in one of these.
+
+  uint64_t verdicts_floor = 0;  // What a cascade decided before this is void.
+  bool starts_cascades = true;  // Otherwise a row that has no verdict is the large model's.
 };
 
 struct StoredAnswer {
@@ -63,6 +67,7 @@ class AnswerStore {
   // These are safe on any thread. Of the answers that fit, the oldest success wins, so a row never changes under a job.
   std::optional<StoredAnswer> find(const AnswerKey& key, const Lookup& lookup) const;
   uint64_t add(const AnswerKey& key, const Answer& answer);
+  Answer read(uint64_t offset) const;  // One that `find` gave.
 
   // For a record that holds no answer. On one thread at a time, as are the rest.
   void note(std::string_view record);
@@ -71,8 +76,9 @@ class AnswerStore {
   std::vector<OffsetRange> ranges_of(const AnswerSet& answers) const { return answers.ranges_within(all_); }
   int64_t count_missing(const std::vector<OffsetRange>& ranges, const AnswerSet& answers) const;
 
-  // Deletes all answers but `used`, of which the last output holds `held`. Returns how many went.
-  int64_t keep_only(const AnswerSet& used, const AnswerSet& held);
+  // Deletes all answers but `used`, of which the last output holds `held`, and all cascades but those with `keys`.
+  // Returns how many went.
+  int64_t keep_only(const AnswerSet& used, const AnswerSet& held, std::span<const std::string> keys);
 
  private:
   void load();

@@ -39,7 +39,7 @@ std::optional<std::string_view> checked_record(std::string_view line) {
   uint64_t checksum = 0;
   const std::string_view record = line.substr(kChecksumDigits + 1);
   const bool is_number =
-      std::from_chars(line.data(), &line[kChecksumDigits], checksum, 16).ptr == &line[kChecksumDigits];
+      std::from_chars(line.begin(), &line[kChecksumDigits], checksum, 16).ptr == &line[kChecksumDigits];
   return is_number && checksum == checksum_of(record) ? std::optional(record) : std::nullopt;
 }
 

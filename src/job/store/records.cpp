@@ -51,6 +51,8 @@ bool JournalHistory::take(std::string_view record, uint64_t offset) {
       output.identity = job ? job->identity : "{}";
       output.floor = floor;
       output.offset = offset;
+    } else if (kind == "cascade") {
+      cascades.emplace_back(read_cascade_record(parse_json(record, "a record"))).offset = offset;
     } else if (kind == kDeliveredRecord && !outputs.empty()) {
       outputs.back().is_delivered = true;
       is_fresh_run_open &= !outputs.back().facts.is_finished;
@@ -67,6 +69,13 @@ bool JournalHistory::take(std::string_view record, uint64_t offset) {
     return false;
   }
   return true;
+}
+
+const CascadeRecord* JournalHistory::cascade(const std::string& key, uint64_t floor, uint64_t ceiling) const {
+  const auto found = std::find_if(cascades.rbegin(), cascades.rend(), [&](const CascadeRecord& record) {
+    return record.offset >= floor && record.offset < ceiling && record.key == key;
+  });
+  return found != cascades.rend() ? &*found : nullptr;
 }
 
 std::string job_record(const JobRecord& job) {

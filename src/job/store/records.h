@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "job/store/cascade_record.h"
+
 namespace millrace {
 
 // What would otherwise differ between the runs of one job.
@@ -40,8 +42,6 @@ struct OutputFacts {
   bool operator==(const OutputFacts&) const = default;
 };
 
-using OffsetRange = std::pair<uint64_t, uint64_t>;  // From the first, up to but not including the second.
-
 // Written just before the output appears, so that the job can tell its own files from anybody else's.
 struct OutputRecord {
   OutputFacts facts;
@@ -58,7 +58,11 @@ struct JournalHistory {
   // Returns whether `record` is a sound one of those that hold no answer.
   bool take(std::string_view record, uint64_t offset);
 
+  // The last with that key between two offsets, or null.
+  const CascadeRecord* cascade(const std::string& key, uint64_t floor, uint64_t ceiling) const;
+
   std::optional<JobRecord> job;
+  std::vector<CascadeRecord> cascades;
   std::vector<OutputRecord> outputs;
   double seconds_spent = 0;
   uint64_t floor = 0;              // Answers before this are not used.

@@ -113,7 +113,7 @@ class BatchTask final : public JobTask {
 
     Need need{.inquiry = {CallInquiry{endpoint, std::string(body_text)}, row}};
     const auto number = [&](std::string_view key) { return spelled_number(body.find(key)); };
-    if (endpoint != Endpoint::embeddings) {
+    if (generates_text(endpoint)) {
       const std::optional<double> own = number(number("max_completion_tokens") ? "max_completion_tokens"
                                                : number("max_output_tokens")   ? "max_output_tokens"
                                                : number("max_new_tokens")      ? "max_new_tokens"
@@ -126,7 +126,7 @@ class BatchTask final : public JobTask {
       need.choices = static_cast<int>(std::clamp<double>(number("n").value_or(1), 1, kMaxChoicesPerPrompt));
     }
     // Each row has its own random draws, and its own ids for tool calls.
-    const bool is_repeatable = endpoint == Endpoint::embeddings || number("temperature") == 0 || number("seed");
+    const bool is_repeatable = !generates_text(endpoint) || number("temperature") == 0 || number("seed");
     Digester digester;
     digester.add_part(is_repeatable ? repeatable_key_ : sampled_key_);
     digester.add_part(is_repeatable && body.find("tools").empty() ? "" : line.find("custom_id"));

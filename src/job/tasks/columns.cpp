@@ -14,8 +14,9 @@
 namespace millrace {
 namespace {
 
-constexpr std::string_view kFieldNames[] = {"output",    "finish_reason", "confidence",
-                                            "truncated", "chunks",        "reasoning"};
+constexpr std::string_view kFieldNames[] = {
+    "output",      "finish_reason", "confidence",           "truncated",         "chunks", "reasoning",
+    "answered_by", "runner_up",     "runner_up_confidence", "labels_probability"};
 
 // A column's own name means the input's column, so that `text` can be a new `text`.
 std::optional<Reference> find_answer(std::span<const ColumnSpec> specs, const ColumnSpec& user,
@@ -31,6 +32,21 @@ std::optional<Reference> find_answer(std::span<const ColumnSpec> specs, const Co
     }
   }
   return std::nullopt;
+}
+
+// An embedding model reads the row's values alone: the instructions would only make all rows look alike.
+Question proxy_question(const Question& question, bool chats) {
+  if (chats) {
+    return {.wanted = Wanted::label_scores,
+            .prompt = question.prompt,
+            .system = question.system,
+            .examples = question.examples,
+            .overflow = question.overflow,
+            .shortened = question.shortened,
+            .labels = question.labels};
+  }
+  return {
+      .wanted = Wanted::vector, .prompt = PromptTemplate("{text}"), .overflow = Overflow::truncate, .shortened = {0}};
 }
 
 class ColumnPlanner {
@@ -128,7 +144,7 @@ class ColumnPlanner {
     Question question = spec.question;
     at_key(spec, "prompt", [&] {
       show_schema(spec, question);
-      for (const std::string& name : question.prompt.names()) {
+      for (const std::string& name : question.placeholders()) {
         const std::string_view hint = name.find_first_of("\":") != name.npos ? " (write {{ and }} for braces)" : "";
         column.values.push_back(refer(spec, name, fmt::format("{{{}}} in --prompt{}", name, hint)));
       }
@@ -146,9 +162,18 @@ class ColumnPlanner {
         if (reference.field) column.after.push_back(reference.path.column);
       }
     }
-    column.model = std::ranges::find(plan_.models, spec.model) - plan_.models.begin();
-    if (column.model == plan_.models.size()) plan_.models.push_back(spec.model);
+    column.model = number_of(spec.model);
+    if (spec.cascade) {
+      column.proxy_question =
+          std::make_shared<const Question>(proxy_question(*column.question, spec.cascade->proxy_chats));
+      column.proxy_model = number_of(spec.cascade->proxy);
+    }
     return column;
+  }
+
+  size_t number_of(const ModelChoice& model) {
+    if (std::ranges::count(plan_.models, model) == 0) plan_.models.push_back(model);
+    return std::ranges::find(plan_.models, model) - plan_.models.begin();
   }
 
   void put_in_order(size_t index, std::vector<size_t>& path) {
@@ -164,10 +189,21 @@ class ColumnPlanner {
     plan_.order.push_back(index);
   }
 
-  // A model that can do all that it has left goes first; failing that, one that can do something.
+  // A cascade goes as soon as it can. Then a model that can do all that it has left; failing that, one that can do
+  // something.
   void take_turns() {
     std::vector<bool> is_done(specs_.size());
+    std::vector<bool> awaits_verdicts;
+    for (const ColumnSpec& spec : specs_) awaits_verdicts.push_back(spec.cascade.has_value());
+    const auto can_start = [&](size_t index, const std::vector<bool>& done) {
+      return std::ranges::all_of(plan_.columns[index].after, [&](size_t earlier) { return done[earlier]; });
+    };
     while (std::ranges::count(is_done, false) > 0) {
+      for (const size_t index : plan_.order) {
+        if (!awaits_verdicts[index] || !can_start(index, is_done)) continue;
+        plan_.turns.push_back({plan_.columns[index].model, index});
+        awaits_verdicts[index] = false;
+      }
       std::pair<int, std::vector<bool>> best;
       size_t chosen = 0;
       for (size_t model = 0; model < plan_.models.size(); ++model) {
@@ -175,7 +211,7 @@ class ColumnPlanner {
         bool finishes = true;
         for (const size_t index : plan_.order) {
           if (plan_.columns[index].model != model) continue;
-          then[index] = std::ranges::all_of(plan_.columns[index].after, [&](size_t earlier) { return then[earlier]; });
+          then[index] = !awaits_verdicts[index] && can_start(index, then);
           finishes &= then[index];
         }
         const int merit = then == is_done ? 0 : finishes ? 2 : 1;
@@ -184,7 +220,7 @@ class ColumnPlanner {
         chosen = model;
       }
       is_done = std::move(best.second);
-      plan_.model_turns.push_back(chosen);
+      plan_.turns.push_back({chosen});
     }
   }
 
@@ -202,6 +238,9 @@ std::vector<Field> fields_of(const ColumnSpec& column) {
   const bool may_cut_string = question.schema.find("\"maxLength\"") != std::string::npos;
   if (question.wanted == Wanted::text || may_cut_string || column.name.empty()) fields.push_back(Field::finish_reason);
   if (question.wanted == Wanted::label) fields.push_back(Field::confidence);
+  if (column.cascade) fields.push_back(Field::answered_by);
+  if (question.shows_runner_up)
+    fields.insert(fields.end(), {Field::runner_up, Field::runner_up_confidence, Field::labels_probability});
   if (question.overflow == Overflow::truncate) fields.push_back(Field::truncated);
   if (question.overflow == Overflow::split) fields.push_back(Field::chunks);
   if (question.thinking_tokens > 0) fields.push_back(Field::reasoning);
@@ -213,7 +252,9 @@ AddedColumn added_column(const ColumnSpec& column, Field field) {
   AddedColumn added{column.name.empty()     ? std::string(word)
                     : field == Field::value ? column.name
                                             : fmt::format("{}_{}", column.name, word)};
-  if (field == Field::confidence) added.type = ColumnType::number;
+  if (field == Field::confidence || field >= Field::runner_up_confidence ||
+      (field == Field::value && column.question.wanted == Wanted::score))
+    added.type = ColumnType::number;
   if (field == Field::truncated) added.type = ColumnType::truth;
   if (field == Field::chunks) added.type = ColumnType::count;
   if (field == Field::value && column.question.wanted == Wanted::vector) added.type = ColumnType::vector;

@@ -8,14 +8,25 @@
 #include <vector>
 
 #include "ask/answerer.h"
-#include "job/spec.h"
+#include "job/task.h"
 #include "table/table_writer.h"
 #include "table/value_path.h"
 
 namespace millrace {
 
 // What the output shows of an answer.
-enum class Field : uint8_t { value, finish_reason, confidence, truncated, chunks, reasoning };
+enum class Field : uint8_t {
+  value,
+  finish_reason,
+  confidence,
+  truncated,
+  chunks,
+  reasoning,
+  answered_by,
+  runner_up,
+  runner_up_confidence,
+  labels_probability
+};
 
 std::vector<Field> fields_of(const ColumnSpec& column);
 AddedColumn added_column(const ColumnSpec& column, Field field);
@@ -38,13 +49,15 @@ struct Column {
   std::vector<Reference> reduce_values;  // and each placeholder of `reduce`, where {parts} has an empty name.
   std::vector<size_t> after;             // The columns that those use.
   size_t model = 0;
+  QuestionPtr proxy_question;  // With a cascade. It takes the same values.
+  size_t proxy_model = 0;
 };
 
 struct ColumnPlan {
   std::vector<Column> columns;  // As they were given.
   std::vector<size_t> order;
   std::vector<ModelChoice> models;
-  std::vector<size_t> model_turns;  // A model comes twice only if it needs the answers of one that needs its own.
+  std::vector<Turn> turns;  // A model comes twice only if it needs the answers of one that needs its own.
 };
 
 // Throws for a name that means nothing, and for a cycle. Without `input_columns`, any name may be one of the input's.

@@ -123,38 +123,89 @@ class RowWalk {
       }
     }
     std::vector<std::string> values;
+    values.reserve(column.values.size());
     for (const Reference& reference : column.values) values.push_back(text_of(reference));
     trail_.is_blank |=
         !values.empty() && column.after.empty() && std::ranges::all_of(values, &std::string_view::empty, trim_spaces);
     trail_.may_need_more |= column.reduce != nullptr;
 
-    std::optional<Answer> answer =
-        column.reduce ? ask_in_parts(index, values, result.chunks) : ask(index, column.question, std::move(values));
+    std::optional<Answer> answer = column.reduce           ? ask_in_parts(index, values, result.chunks)
+                                   : column.proxy_question ? ask_in_cascade(index, values, result.is_proxys)
+                                                           : ask(index, column.question, std::move(values));
     if (!answer) return ColumnState::waiting;
     result.answer = std::move(*answer);
     return result.answer.error ? ColumnState::failed : ColumnState::done;
   }
 
-  std::optional<Answer> ask(size_t index, const QuestionPtr& question, std::vector<std::string> values) {
+  // Which of the rows that are alike this is.
+  void add_place(const ColumnKeys& keys, Digester& digester) const {
+    const auto repeat = keys.repeats.find(row_);
+    digester.add(digest_of_roots(cells_, keys.roots).hex());
+    digester.add_number(repeat != keys.repeats.end() ? repeat->second : 0);
+  }
+
+  Need need_for(size_t index, const QuestionPtr& question, std::vector<std::string> values) const {
+    const Column& column = plan_.columns[index];
     const ColumnKeys& keys = keys_[index];
+    const bool is_proxys = question == column.proxy_question;
     Digester digester;
-    digester.add_number(keys.question.high);
-    digester.add_number(keys.question.low);
-    digester.add_part(question == plan_.columns[index].reduce ? "reduce" : "");
+    digester.add_number((is_proxys ? keys.proxy : keys.question).high);
+    digester.add_number((is_proxys ? keys.proxy : keys.question).low);
+    digester.add_part(question == column.reduce ? "reduce" : "");
     digester.add_part(question->prompt.fill(values));
-    if (question->samples()) {
-      const auto repeat = keys.repeats.find(row_);
-      digester.add(digest_of_roots(cells_, keys.roots).hex());
-      digester.add_number(repeat != keys.repeats.end() ? repeat->second : 0);
-    }
+    if (question->pair) digester.add_part(*question->second_text(values));
+    if (question->samples()) add_place(keys, digester);
     AnswerKey key{digester.digest(), question->generates() ? question->max_tokens.value_or(-kUsualMaxTokens) : 0};
     if (question->overflow != Overflow::fail) {
       key.overflow = fmt::format("{}:{}", question->overflow == Overflow::split ? "split" : "truncate",
                                  fmt::join(question->shortened, ","));
     }
     const int max_tokens = std::abs(key.limit) + question->thinking_tokens;
-    return trail_.consult(
-        {std::move(key), plan_.columns[index].model, {RowInquiry{question, std::move(values)}, row_}, max_tokens});
+    return {std::move(key),
+            is_proxys ? column.proxy_model : column.model,
+            {RowInquiry{question, std::move(values)}, row_},
+            max_tokens};
+  }
+
+  std::optional<Answer> ask(size_t index, const QuestionPtr& question, std::vector<std::string> values) {
+    return trail_.consult(need_for(index, question, std::move(values)));
+  }
+
+  std::optional<StoredAnswer> find_verdict(const std::string& cascade, const AnswerKey& key) const {
+    if (trail_.store == nullptr) return std::nullopt;
+    Lookup lookup = trail_.lookup;
+    const CascadeRecord* record =
+        trail_.store->history().cascade(cascade, std::max(lookup.floor, lookup.verdicts_floor), lookup.ceiling);
+    if (record == nullptr) return std::nullopt;
+    lookup.within = &record->verdicts;
+    return trail_.store->find(key, lookup);
+  }
+
+  // The proxy's label if that is the verdict, and otherwise the model's. Without either, the row waits for a verdict.
+  std::optional<Answer> ask_in_cascade(size_t index, const std::vector<std::string>& values, bool& is_proxys) {
+    const Column& column = plan_.columns[index];
+    Need need = need_for(index, column.question, values);
+    Digester digester;
+    digester.add_part(keys_[index].cascade);
+    digester.add_part(need.key.question.hex());
+    add_place(keys_[index], digester);
+    const AnswerKey key{digester.digest()};
+    std::optional<StoredAnswer> verdict = find_verdict(keys_[index].cascade, key);
+    const auto proxy_need = [&] {
+      return need_for(
+          index, column.proxy_question,
+          column.spec->cascade->proxy_chats ? values : std::vector{fmt::format("{}", fmt::join(values, "\n"))});
+    };
+    if (trail_.watched_column == index) trail_.watched = {key, verdict.has_value(), need, proxy_need()};
+
+    is_proxys = verdict && !answer_text(verdict->answer).empty();
+    if (verdict) trail_.uses.push_back({verdict->offset, true, is_proxys});
+    if (is_proxys) return std::move(verdict->answer);
+    const bool awaits_verdict = !verdict && trail_.lookup.starts_cascades;
+    if (awaits_verdict && !trail_.imagines) need.model = kNoModel;
+    std::optional<Answer> answer = trail_.consult(std::move(need));
+    if (!answer && awaits_verdict && trail_.imagines) trail_.consult(proxy_need());
+    return answer;
   }
 
   // The answers for all parts of the long value, with nothing for one that is yet to come.
@@ -241,6 +292,14 @@ std::string field_json(const ColumnResult& result, Field field) {
       return std::to_string(result.chunks);
     case Field::reasoning:
       return json_string(answer.reasoning);
+    case Field::answered_by:
+      return result.is_proxys ? R"("proxy")" : R"("model")";
+    case Field::runner_up:
+      return answer.runner_up ? json_string(answer.runner_up->first) : "";
+    case Field::runner_up_confidence:
+      return answer.runner_up ? dump_json(answer.runner_up->second) : "";
+    case Field::labels_probability:
+      return answer.labels_probability ? dump_json(*answer.labels_probability) : "";
     case Field::value:
       break;
   }

@@ -16,8 +16,10 @@ namespace millrace {
 // What, besides a row's prompt, says which answer is a column's.
 struct ColumnKeys {
   Digest question;
+  Digest proxy;         // With a cascade: the same for the proxy's vectors,
+  std::string cascade;  // and for the verdicts.
 
-  // Where answers are sampled, rows that are alike each get their own.
+  // Where answers are sampled, rows that are alike each get their own. So they do with verdicts.
   std::vector<ValuePath> roots;                     // The input's values on which its prompt depends.
   std::unordered_map<RowNumber, uint32_t> repeats;  // How many earlier rows have the same, where any has.
 };
@@ -28,6 +30,7 @@ struct ColumnResult {
   enum class State : uint8_t { waiting, skipped, failed, done } state = State::waiting;
   Answer answer;  // It has no error where the failure is another column's.
   int chunks = 1;
+  bool is_proxys = false;
 };
 
 // The value of a field as JSON; empty for null.

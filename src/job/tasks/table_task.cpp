@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/base64.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/thread_pool.h"
@@ -30,11 +31,11 @@ class TableTask final : public JobTask {
         keys_(spec.columns.size()) {
     for (size_t index = 0; index < spec.columns.size(); ++index) {
       const ColumnSpec& column = spec.columns[index];
-      if (column.question.prompt.names().empty())
+      if (column.question.placeholders().empty())
         log_warning("the prompt holds no {{column}}, so every row gets the same prompt.");
       std::optional<Grader>& grader = graders_.emplace_back();
       if (!column.gold.empty() && has_columns_) at_key(column, "gold", [&] { grader.emplace(column, input); });
-      if (column.question.samples()) find_repeats(index, end);
+      if (column.question.samples() || column.cascade) find_repeats(index, end);
       for (const Field field : fields_of(column)) slots_.push_back({index, field});
     }
     slots_.insert(spec.columns.front().name.empty() ? slots_.begin() + 2 : slots_.end(), OutputSlot{});
@@ -44,16 +45,25 @@ class TableTask final : public JobTask {
   void identify(const Json& identity) override {
     for (size_t index = 0; index < keys_.size(); ++index) {
       const ColumnSpec& column = *plan_.columns[index].spec;
-      keys_[index].question =
-          question_digest(column.name.empty() ? identity : identity["columns"][column.name], column.question.samples());
+      const Json& own = column.name.empty() ? identity : identity["columns"][column.name];
+      ColumnKeys& keys = keys_[index];
+      keys.question = question_digest(own, column.question.samples());
+      if (!column.cascade) continue;
+      keys.proxy = digest_of(dump_json({own["--proxy"], column.cascade->proxy_chats ? keys.question.hex() : ""}));
+      Json all = Json::array({keys.question.hex()});
+      for (const char* part : {"--prompt", "conditions", "--proxy", "--agreement", "--risk", "--recall", "--seed"})
+        all.push_back(own.value(part, Json()));
+      keys.cascade = digest_of(dump_json(all)).hex();
     }
   }
 
   std::span<const ModelChoice> models() const override { return plan_.models; }
-  std::vector<size_t> model_turns() const override { return plan_.model_turns; }
+  std::vector<Turn> turns() const override { return plan_.turns; }
+  std::string cascade_key(size_t column) const override { return keys_[column].cascade; }
 
   void check(size_t model, Answerer& answerer) const override {
     for (const Column& column : plan_.columns) {
+      if (column.proxy_question && column.proxy_model == model) answerer.check(column.proxy_question);
       if (column.model != model) continue;
       at_key(*column.spec, "", [&] {
         answerer.check(column.question);
@@ -74,8 +84,9 @@ class TableTask final : public JobTask {
     const std::string error =
         trail.error ? json_string(fmt::format("{}: {}", input_.place(row), explain(cells, results))) : "";
     std::vector<std::string> added;
+    added.reserve(slots_.size());
     for (const OutputSlot& slot : slots_)
-      added.push_back(slot.field ? field_json(results[slot.column], *slot.field) : error);
+      added.push_back(slot.field ? cell_json(results[slot.column], *slot.field) : error);
     WrittenRow written = writer_->write(cells, added);
     rendered.output = std::move(written.bytes);
     rendered.escaped_cells = written.escaped_cells;
@@ -87,8 +98,16 @@ class TableTask final : public JobTask {
   const TableWriter* writer() const override { return writer_.get(); }
 
  private:
+  std::string cell_json(const ColumnResult& result, Field field) const {
+    const auto* vector = std::get_if<std::vector<float>>(&result.answer.value);
+    if (vector == nullptr || field != Field::value || !writer_->wants_packed_vectors())
+      return field_json(result, field);
+    return '"' + encode_base64(std::as_bytes(std::span(*vector))) + '"';
+  }
+
   void make_writer(const JobSpec& spec) {
     std::vector<AddedColumn> added;
+    added.reserve(slots_.size());
     for (const OutputSlot& slot : slots_)
       added.push_back(slot.field ? added_column(spec.columns[slot.column], *slot.field) : AddedColumn{"error"});
     WriterOptions options{.keep = spec.keep, .escape_formulas = spec.escape_formulas};
@@ -145,6 +164,9 @@ class TableTask final : public JobTask {
       rendered.has_cut_string |= result.answer.has_cut_string;
       rendered.repeated_itself |= result.answer.finish == FinishReason::repetition;
       rendered.truncated |= result.answer.truncated;
+      if (plan_.columns[index].question->wanted == Wanted::label)
+        rendered.picks.push_back(
+            {index, answer_text(result.answer), result.answer.labels_probability, result.is_proxys});
     }
     if (!graders_[index] || result.state == ColumnResult::State::skipped) return;
     rendered.grades.resize(graders_.size());

@@ -33,7 +33,7 @@ double time_ratio(const Engine& engine, const JobShape& sample, const JobShape& 
   const Hardware hardware = hardware_of(engine);
   Deployment deployment =
       deploy(model.spec, tally_weights(model.spec, matrix_formats(model, options), info.is_gpu), hardware, options);
-  deployment.scheduling.pages = static_cast<int>(info.cache_bytes / deployment.page_bytes);
+  if (!info.is_encoder) deployment.scheduling.pages = static_cast<int>(info.cache_bytes / deployment.page_bytes);
   return Effort(job, deployment, hardware).seconds(hardware.usual) /
          Effort(sample, deployment, hardware).seconds(hardware.usual);
 }

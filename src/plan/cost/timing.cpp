@@ -34,7 +34,8 @@ double keys_seen(double length, int window) {
 double row_op_values(const ModelSpec& spec, MatrixKind kind, bool is_gpu) {
   const double norms = (spec.traits.post_norms ? 8.0 : 4.0) * spec.hidden_size;
   const double quantized = kind == MatrixKind::fp8 ? 1.5 * (spec.intermediate_size + spec.query_size()) : 0;
-  const double gated = is_gpu ? 0 : 3.0 * spec.intermediate_size;  // A GPU does this within its multiplies.
+  const double gated =
+      is_gpu && !spec.encoder ? 0 : 3.0 * spec.intermediate_size;  // A GPU does this within its multiplies.
   return norms + 2.0 * spec.qkv_size() + 2.0 * spec.query_size() + quantized + gated;
 }
 
@@ -63,13 +64,15 @@ void Effort::add_steps(const StepRun& run, const Deployment& deployment, const H
   const WeightTally& weights = deployment.weights;
   const double skipped = weights.weights_after_cache / weights.layers.weights * (1 - run.output_rows / run.rows);
   add_multiply(run.steps * (1 - skipped), run.rows, weights.layers, deployment.dtype, hardware);
-  add_multiply(run.steps * std::min(run.output_rows, 1.0), std::max(run.output_rows, 1.0), weights.head,
-               deployment.dtype, hardware);
+  if (spec.has_head)
+    add_multiply(run.steps * std::min(run.output_rows, 1.0), std::max(run.output_rows, 1.0), weights.head,
+                 deployment.dtype, hardware);
 
   const double value_bytes = hardware.is_gpu ? sizeof(uint16_t) : sizeof(float);
   const double row_bytes = value_bytes * spec.layers * row_op_values(spec, weights.layers.kind, hardware.is_gpu);
   add(Work::row_ops, run.steps * run.rows * row_bytes / hardware.card.bytes_per_s);
-  add(Work::logits, run.steps * run.output_rows * sizeof(float) * spec.vocab_size / hardware.card.bytes_per_s);
+  if (spec.has_head)
+    add(Work::logits, run.steps * run.output_rows * sizeof(float) * spec.vocab_size / hardware.card.bytes_per_s);
   add(Work::launch, run.steps * spec.layers * kLayerLaunchSeconds);
 }
 
@@ -103,6 +106,13 @@ void Effort::add_multiply(double steps, double rows, const MatrixTally& matrices
 // Attention's work does not depend on how the steps are cut.
 void Effort::add_attention(const JobShape& job, const Deployment& deployment, const Card& card) {
   const ModelSpec& spec = deployment.spec;
+  if (spec.encoder) {
+    double keys = 0;
+    for (const int reach : spec.encoder->reaches)
+      keys += reach > 0 ? std::min(job.input_len, 2.0 * reach) : job.input_len * job.attention_spread;
+    const double queries = static_cast<double>(job.sequences) * job.input_len;
+    return add(Work::attend, queries * (keys + kWastedKeys * spec.layers) * 4 * spec.query_size() / card.fp16_flops);
+  }
   const double token_bytes = static_cast<double>(deployment.page_bytes) / spec.cache_slabs / kTokensPerPage;
   const double decodes = job.output_len - 1;
   double computed = 0;

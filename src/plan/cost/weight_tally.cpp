@@ -94,12 +94,14 @@ WeightTally tally_weights(const ModelSpec& spec, const MatrixFormats& formats, b
   if (!spec.has_head) tally.head = {};
   for (int layer = 0; layer < spec.layers; ++layer) {
     for (const Projection projection : kProjections) {
-      const bool gated = projection == Projection::gate_up;
+      const bool gated = projection == Projection::gate_up && !spec.encoder;
       const MatrixTally packed = pack(projection_modules(spec, layer, projection), gated);
       tally.layers.weights += packed.weights;
       tally.layers.bytes += packed.bytes;
-      if (gated) tally.layers.kind = packed.kind;  // The largest matrix speaks for a mixture.
-      if (layer == spec.layers - 1 && projection != Projection::qkv) tally.weights_after_cache += packed.weights;
+      if (projection == Projection::gate_up)
+        tally.layers.kind = packed.kind;  // The largest matrix speaks for a mixture.
+      if (layer == spec.layers - 1 && projection != Projection::qkv && !spec.encoder)
+        tally.weights_after_cache += packed.weights;
     }
   }
   return tally;

@@ -25,7 +25,7 @@ std::string_view arrow_slice(std::string_view bytes, uint64_t at, uint64_t size)
 template <typename T>
 T arrow_number(std::string_view bytes, uint64_t at) {
   T value{};
-  std::memcpy(&value, arrow_slice(bytes, at, sizeof(T)).data(), sizeof(T));
+  arrow_slice(bytes, at, sizeof(T)).copy(reinterpret_cast<char*>(&value), sizeof(T));
   return value;
 }
 

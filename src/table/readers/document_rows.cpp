@@ -13,12 +13,12 @@ namespace {
 
 class DocumentRows final : public RowSource {
  public:
-  DocumentRows(std::vector<std::filesystem::path> paths, const InputOptions& options)
+  DocumentRows(const std::vector<std::filesystem::path>& paths, const InputOptions& options)
       : encoding_(options.encoding), scratch_folder_(options.scratch_folder) {
     facts_ = {.name = "the documents", .columns = {"path", "text"}, .rows = static_cast<RowNumber>(paths.size())};
     Digester digester;
     Progress progress("Reading", std::ssize(paths), "files");
-    for (std::filesystem::path& path : paths) {
+    for (const std::filesystem::path& path : paths) {
       if (!is_regular_file(path)) fail("--documents needs files, and {} is not one", path.string());
       const File file(path, O_RDONLY);
       const Document& document =
@@ -68,8 +68,8 @@ class DocumentRows final : public RowSource {
 
 }  // namespace
 
-RowSourcePtr read_documents(std::vector<std::filesystem::path> paths, const InputOptions& options) {
-  return std::make_unique<DocumentRows>(std::move(paths), options);
+RowSourcePtr read_documents(const std::vector<std::filesystem::path>& paths, const InputOptions& options) {
+  return std::make_unique<DocumentRows>(paths, options);
 }
 
 }  // namespace millrace

@@ -23,7 +23,7 @@ std::string spell_moment(int64_t milliseconds, bool counts_from_1904) {
   using namespace std::chrono;
   const int64_t serial = milliseconds / kMillisecondsInDay;
   const int64_t rest = milliseconds % kMillisecondsInDay;
-  const std::string time = fmt::format("{:02}:{:02}:{}", rest / 3'600'000, rest / 60'000 % 60, spell_seconds(rest, 2));
+  std::string time = fmt::format("{:02}:{:02}:{}", rest / 3'600'000, rest / 60'000 % 60, spell_seconds(rest, 2));
   if (serial == 0) return time;
   // Excel counts a 29 February 1900, which never was.
   const sys_days epoch = counts_from_1904 ? 1904y / January / 1 : 1899y / December / (serial < 60 ? 31 : 30);

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "io/read_ahead.h"
 #include "table/row_source.h"
 
 namespace millrace {
@@ -83,6 +84,7 @@ class TextRows : public RowSource {
   // Twelve bytes a row. These grow without copying themselves.
   std::deque<uint64_t> spans_;
   std::deque<uint32_t> checksums_;
+  ReadAhead read_ahead_;
   std::deque<int64_t> lines_;  // Of one row in kRowsForLine.
   std::map<RowNumber, size_t> large_rows_;
 };

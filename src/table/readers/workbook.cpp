@@ -147,7 +147,8 @@ class WorkbookReader {
       if (element != "si") return;
       const std::string json = json_string(unescape_excel_text(text.take()));
       string_starts_.push_back(string_starts_.back() + json.size());
-      if ((buffer += json).size() > size_t{1} << 20) strings_.append(std::exchange(buffer, {}));
+      buffer += json;
+      if (buffer.size() > size_t{1} << 20) strings_.append(std::exchange(buffer, {}));
       if (string_starts_.size() > size_t{64} << 20) refuse("it has too many strings");
     };
     read_part(strings_path_, kMaxWorkbookPartBytes,
@@ -213,7 +214,8 @@ class WorkbookReader {
       std::string value = value_of(type, style, text.take());
       if (value.empty() && is_formula && type != "str") value = kUncomputedFormula;
       if (value.empty() || value == R"("")") return;
-      if ((row_bytes += value.size()) > 2 * kMaxRowBytes)
+      row_bytes += value.size();
+      if (row_bytes > 2 * kMaxRowBytes)
         fail("row {} of {} is larger than the limit of {} MiB", row, workbook_.name, kMaxRowBytes >> 20);
       values.resize(column);
       values.back() = std::move(value);

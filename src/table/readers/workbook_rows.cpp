@@ -100,7 +100,8 @@ class SheetCopier {
     }
     ((buffer_ += '{') += std::string_view(members).substr(members.empty() ? 0 : 1)) += '}';
     if (buffer_.size() > size_t{1} << 20) copy_.file.append(std::exchange(buffer_, {}));
-    if ((copied_bytes_ += members.size()) > 4 * kMaxWorkbookPartBytes)
+    copied_bytes_ += members.size();
+    if (copied_bytes_ > 4 * kMaxWorkbookPartBytes)
       fail("the cells of {} come to more than the limit of 8 GiB", copy_.name);
   }
 

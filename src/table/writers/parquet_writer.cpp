@@ -1,7 +1,9 @@
 // Parquet, which pyarrow writes. It copies the columns of Parquet inputs itself, with their types, and gets the others
-// as lines of JSON whose keys are the columns' numbers, after a line that describes all columns.
+// as lines of JSON whose keys are the columns' numbers, after a line that describes all columns. A second file has a
+// letter for each column, s if it holds only strings, and then the rows' numbers in the input.
 #include <fmt/format.h>
 
+#include <atomic>
 #include <utility>
 
 #include "base/json.h"
@@ -17,7 +19,10 @@ constexpr const char* kColumnTypeNames[] = {"text", "number", "count", "truth", 
 class ParquetWriter final : public TableWriter {
  public:
   ParquetWriter(TableLayout layout, const Input& input, std::filesystem::path scratch_folder)
-      : layout_(std::move(layout)), input_(input), scratch_folder_(std::move(scratch_folder)) {}
+      : layout_(std::move(layout)),
+        input_(input),
+        scratch_folder_(std::move(scratch_folder)),
+        holds_json_(layout_.columns().size()) {}
 
   std::string header() const override {
     Json columns = Json::array();
@@ -34,16 +39,19 @@ class ParquetWriter final : public TableWriter {
     std::string line;
     layout_.visit(row, added, [&](size_t index, std::optional<OutputValue> value) {
       if (!value || is_copied(layout_.columns()[index])) return;
-      line += fmt::format(R"(,"{}":{})", index, value->json.empty() ? json_string(value->text) : value->json);
+      if (!value->json.empty() && !holds_json_[index]) holds_json_[index] = true;
+      (line += fmt::format(R"(,"{}":)", index)) += value->json.empty() ? json_string(value->text) : value->json;
     });
     line.front() = '{';
     return {std::move(line += "}\n")};
   }
 
+  bool wants_packed_vectors() const override { return true; }
   bool needs_packing() const override { return true; }
 
   void pack(const File& written, std::span<const RowNumber> rows, const ByteSink& sink) const override {
     File numbers = File::scratch(scratch_folder_);
+    for (const std::atomic<bool>& flag : holds_json_) numbers.append(flag ? "j" : "s");
     numbers.append({reinterpret_cast<const char*>(rows.data()), rows.size_bytes()});
     std::vector<const File*> files = input_.parquet_files();
     files.insert(files.begin(), {&written, &numbers});
@@ -58,6 +66,7 @@ class ParquetWriter final : public TableWriter {
   TableLayout layout_;
   const Input& input_;
   std::filesystem::path scratch_folder_;
+  mutable std::vector<std::atomic<bool>> holds_json_;  // For each column: whether it has more than strings.
 };
 
 }  // namespace

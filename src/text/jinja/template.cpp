@@ -218,7 +218,7 @@ class Interpreter {
       case Syntax::variable:
         return look_up(node.name);
       case Syntax::attribute:
-        return get_attribute(evaluate(parts[0]), node.name);
+        return attribute_of(evaluate(parts[0]), node.name);
       case Syntax::item:
         return get_item(evaluate(parts[0]), evaluate(parts[1]));
       case Syntax::negation:
@@ -229,8 +229,12 @@ class Interpreter {
         return left.is_true() == (node.kind == Syntax::disjunction) ? std::move(left) : evaluate(parts[1]);
       }
       case Syntax::binary: {
-        const Value left = evaluate(parts[0]);
-        return node.operation(left, evaluate(parts[1]));
+        const bool escapes = is_markup(node);
+        const auto operand = [&](const Node& part) {
+          return escapes && !is_markup(part) ? html_escaped(evaluate(part)) : evaluate(part);
+        };
+        const Value left = operand(parts[0]);
+        return node.operation(left, operand(parts[1]));
       }
       case Syntax::choice:
         return evaluate(parts[evaluate(parts[0]).is_true() ? 1 : 2]);
@@ -242,6 +246,27 @@ class Interpreter {
       default:
         return evaluate_from_parts(node);
     }
+  }
+
+  static Value attribute_of(const Value& object, const std::string& name) {
+    Value member = get_attribute(object, name);
+    if (member.is_defined() && object.dict() != nullptr && find_mapping_method(name) != nullptr)
+      fail("in jinja2, .{0} is a mapping's method and not its member ['{0}'], which is not supported", name);
+    return member;
+  }
+
+  // In jinja2, a text that is added to one that was marked `safe` is escaped as HTML.
+  static bool is_markup(const Node& node) {
+    static const Operation kAdd = find_operation("+");
+    if (node.kind == Syntax::builtin) return node.name == "safe";
+    return node.kind == Syntax::binary && node.operation == kAdd && std::ranges::any_of(node.children, is_markup);
+  }
+
+  static Value html_escaped(Value text) {
+    for (const auto& [plain, escaped] :
+         {std::pair("&", "&amp;"), {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}})
+      text = call_method(text, "replace", {{Value::of_text(plain), Value::of_text(escaped)}});
+    return text;
   }
 
   Arguments evaluate_all(std::span<const Node> nodes) {

@@ -3,8 +3,8 @@
 #include <cctype>
 #include <utility>
 
-#include "base/json.h"
 #include "base/base64.h"
+#include "base/json.h"
 #include "text/character_map.h"
 #include "text/readers/readers.h"
 #include "text/unicode.h"

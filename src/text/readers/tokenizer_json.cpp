@@ -144,7 +144,9 @@ void read_merges(JsonCursor cursor, WordModel& model) {
 
 // Older files do not name it.
 WordModel::Kind read_model_kind(const Json& model, std::string_view vocab) {
-  const char* likely = vocab.starts_with('[') ? "Unigram" : model.contains("max_input_chars_per_word") ? "WordPiece" : "BPE";
+  const char* likely = vocab.starts_with('[')                       ? "Unigram"
+                       : model.contains("max_input_chars_per_word") ? "WordPiece"
+                                                                    : "BPE";
   const std::string type = model.value("type", likely);
   if (type == "Unigram") return WordModel::Kind::unigram;
   if (type == "WordPiece" && model.value("continuing_subword_prefix", "##") == "##") return WordModel::Kind::word_piece;

@@ -82,7 +82,10 @@ extern constexpr Kernels kKernels = {.panel_rows = kPanelRows,
                                      .rms_norm = rms_norm,
                                      .rotate = rotate,
                                      .write_cache = write_cache,
-                                     .attend = attend};
+                                     .attend = attend,
+                                     .layer_norm = layer_norm,
+                                     .activate = activate,
+                                     .attend_both_ways = attend_both_ways};
 
 }  // namespace millrace::cpu::MILLRACE_KERNEL_SET
 HWY_AFTER_NAMESPACE();

@@ -149,6 +149,9 @@ void quantize_chunk(const float* in, int cols, int weight_bits, QuantizedChunk* 
 void decode_panel_row(const PanelFormat& format, const std::byte* panel, int row, float* out);
 void write_cache(const HeadPage& page, std::byte* data, int slot, const float* key, const float* value);
 void attend(const AttentionTile& tile);
+void layer_norm(const float* in, const float* weight, const float* bias, int count, float epsilon, float* out);
+void activate(const float* in, const float* factors, int count, Curve curve, float* out);
+void attend_both_ways(const EncoderAttention& op, int first_row, int length, int head, float* scratch);
 
 }  // namespace millrace::cpu::MILLRACE_KERNEL_SET
 HWY_AFTER_NAMESPACE();

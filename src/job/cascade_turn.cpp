@@ -1,0 +1,211 @@
+#include "job/cascade_turn.h"
+
+#include <algorithm>
+
+#include "ask/labels.h"
+#include "base/arithmetic.h"
+#include "base/decimal.h"
+#include "base/json.h"
+#include "base/stopwatch.h"
+
+namespace millrace {
+namespace {
+
+constexpr int64_t kPilotRows = 3000;
+constexpr int kPilotQuestions = 500;
+
+struct JobStopped : std::exception {};
+
+// Each set of rows that is added gets a share of the risk, and all the shares there can ever be add up to 1.
+double share_of_risk(int earlier_audits) {
+  return earlier_audits == 0 ? 0.9 : 0.1 / (earlier_audits * (earlier_audits + 1.0));
+}
+
+// The rows of a job that have no verdict yet.
+class OpenRows final : public CascadeRows {
+ public:
+  // Only the answers that lie before `known_before` count as known, so that a run which resumes decides as before.
+  OpenRows(const JobSource& source, const SelectedRows& among, size_t column, const AnswerStore& store,
+           const Lookup& lookup, uint64_t known_before, Obtain obtain)
+      : source_(source),
+        column_(column),
+        store_(store),
+        lookup_(lookup),
+        obtain_(std::move(obtain)),
+        labels_(source.spec.columns[column].question.labels) {
+    Lookup earlier = lookup;
+    earlier.ceiling = known_before;
+    const auto look = [&](RowNumber index) -> std::optional<int> {
+      const std::optional<CascadeStep> step = step_of(among[index]);
+      return step && !step->has_verdict ? std::optional(label_in(store.find(step->model.key, earlier))) : std::nullopt;
+    };
+    source.sweep(among, 0, among.size(), look, [&](RowNumber index, std::optional<int> label) {
+      if (!label) return;
+      rows_.push_back(among[index]);
+      known.push_back(*label);
+    });
+  }
+
+  void compute_features() {
+    run(rows_.size(), [&](size_t row) { return step_at(row).proxy; });
+    vectors_.resize(rows_.size());
+    JobSource::in_parallel(rows_.size(), [&](RowNumber row) {
+      const std::optional<StoredAnswer> stored = store_.find(step_at(row).proxy.key, lookup_);
+      vectors_[row] = stored && !stored->answer.error ? stored->offset : 0;
+    });
+    has_features.assign(vectors_.begin(), vectors_.end());
+  }
+
+  FeatureRows features(std::span<const uint32_t> rows) const override {
+    std::vector<std::vector<float>> vectors(rows.size());
+    JobSource::in_parallel(rows.size(), [&](RowNumber i) {
+      vectors[i] = std::get<std::vector<float>>(store_.read(vectors_[rows[i]]).value);
+    });
+    FeatureRows features;
+    for (std::vector<float>& vector : vectors) features.add(std::exchange(vector, {}));
+    return features;
+  }
+
+  std::vector<int> ask(std::span<const uint32_t> rows) override {
+    run(rows.size(), [&](size_t i) { return step_at(rows[i]).model; });
+    std::vector<int> labels;
+    for (const uint32_t row : rows) labels.push_back(label_in(store_.find(step_at(row).model.key, lookup_)));
+    return labels;
+  }
+
+  // A row that is equal to one which the large model has answered takes that answer.
+  void store_verdicts(std::span<const ProxyPick> picks, AnswerStore& store) const {
+    const std::vector<Label>& labels = source_.spec.columns[column_].question.labels;
+    JobSource::in_parallel(rows_.size(), [&](RowNumber row) {
+      const CascadeStep step = step_at(row);
+      const ProxyPick& pick = picks[row];
+      const bool is_proxys = pick.label != kNoLabel && !store.find(step.model.key, lookup_);
+      store.add(step.verdict,
+                is_proxys ? Answer{labels[pick.label].name, shortest_decimal(pick.confidence)} : Answer{std::string()});
+    });
+  }
+
+  double waiting_seconds = 0;  // For the two models.
+
+ private:
+  std::optional<CascadeStep> step_of(RowNumber row) const {
+    Trail trail{.store = &store_, .lookup = lookup_, .watched_column = column_};
+    source_.task->trace(row, trail);
+    return std::move(trail.watched);
+  }
+
+  CascadeStep step_at(size_t row) const { return step_of(rows_[row]).value(); }
+
+  int label_in(const std::optional<StoredAnswer>& stored) const {
+    return !stored ? kNotAskedYet : stored->answer.error ? kNoLabel : labels_.find(answer_text(stored->answer));
+  }
+
+  void run(size_t count, const std::function<Need(size_t)>& need_at) {
+    const Stopwatch waiting;
+    if (count > 0 && !obtain_(need_at(0).model, count, need_at)) throw JobStopped();
+    waiting_seconds += waiting.seconds();
+  }
+
+  const JobSource& source_;
+  size_t column_;
+  const AnswerStore& store_;
+  Lookup lookup_;
+  Obtain obtain_;
+  LabelFinder labels_;
+  std::vector<RowNumber> rows_;
+  std::vector<uint64_t> vectors_;  // Where each row's lies in the journal, or 0.
+};
+
+CascadeGoal goal_of(const JobSource& source, size_t column, const CascadeRecord& before) {
+  const ColumnSpec& spec = source.spec.columns[column];
+  CascadeGoal goal = spec.cascade->goal;
+  goal.risk *= share_of_risk(before.audits) / source.spec.selection.shard.count;
+  goal.seed = random_bits(random_bits(spec.model.engine.seed, before.audits), source.spec.selection.shard.index);
+  return goal;
+}
+
+}  // namespace
+
+std::optional<CascadeWork> decide_cascade(const JobSource& source, size_t column, AnswerStore& store,
+                                          const Lookup& lookup, const Obtain& obtain,
+                                          const std::function<void()>& begin) {
+  CascadeWork work;
+  const std::string key = source.task->cascade_key(column);
+  const CascadeRecord* last = store.history().cascade(key, lookup.floor, lookup.ceiling);
+  CascadeRecord record = last != nullptr ? *last : CascadeRecord{key};
+  if (record.offset < lookup.verdicts_floor) record = {.key = key, .head = record.head, .head_rows = record.head_rows};
+
+  const uint64_t known_before = record.begun_at.value_or(store.size());
+  OpenRows rows(source, source.rows, column, store, lookup, known_before, obtain);
+  const int64_t count = std::ssize(rows.known);
+  const int64_t unanswered = std::ranges::count(rows.known, kNotAskedYet);
+  if (unanswered == 0) return work;
+  begin();
+
+  const CascadeGoal goal = goal_of(source, column, record);
+  // A head from a much smaller job would be a poor one for this.
+  const bool keeps_head = !record.head.empty() && count <= 2 * record.head_rows;
+  CascadeResult result{.picks = std::vector<ProxyPick>(count),
+                       .reason = "there are too few rows to train and audit a proxy"};
+  if (!is_too_small_for_cascade(goal, unanswered, keeps_head)) {
+    try {
+      rows.compute_features();
+      record.begun_at = known_before;
+      store.note(cascade_record(record));
+      const Stopwatch deciding;
+      work.proxy_seconds = std::exchange(rows.waiting_seconds, 0);
+      result = run_cascade(goal, rows, keeps_head ? LinearHead(goal.labels, record.head) : LinearHead());
+      work.fit_seconds = deciding.seconds() - rows.waiting_seconds;
+    } catch (const JobStopped&) {
+      return std::nullopt;
+    }
+    record.head = result.head.weights();
+    if (!keeps_head) record.head_rows = count;
+  }
+
+  const uint64_t first = store.size();
+  rows.store_verdicts(result.picks, store);
+  record.verdicts.emplace_back(first, store.size());
+  record.begun_at.reset();
+  record.rows += count;
+  record.allowed_disagreements += result.allowed_disagreements;
+  record.audits += result.audited_rows > 0 ? 1 : 0;
+  record.training_rows = result.training_rows;
+  record.audited_rows = result.audited_rows;
+  if (!result.recalls.empty()) record.recalls = result.recalls;
+  record.reason = result.reason;
+  store.note(cascade_record(record));
+  work.proxy_rows = count - std::ranges::count(result.picks, kNoLabel, &ProxyPick::label);
+  return work;
+}
+
+bool has_lost_certified_rows(const JobSource& source, const AnswerStore& store, const Lookup& lookup) {
+  for (size_t column = 0; column < source.spec.columns.size(); ++column) {
+    if (!source.spec.columns[column].cascade) continue;
+    const CascadeRecord* record =
+        store.history().cascade(source.task->cascade_key(column), lookup.floor, lookup.ceiling);
+    if (record == nullptr || record->allowed_disagreements == 0) continue;
+    int64_t rows = 0;
+    const auto look = [&](RowNumber index) {
+      Trail trail{.store = &store, .lookup = lookup, .watched_column = column};
+      source.task->trace(source.rows[index], trail);
+      return trail.watched && trail.watched->has_verdict ? 1 : 0;
+    };
+    source.sweep(source.rows, 0, source.rows.size(), look, [&](RowNumber, int has_verdict) { rows += has_verdict; });
+    if (rows < record->rows) return true;
+  }
+  return false;
+}
+
+double pilot_cascade(const JobSource& source, size_t column, AnswerStore& store, const Obtain& obtain) {
+  const CascadeGoal goal = goal_of(source, column, {});
+  if (is_too_small_for_cascade(goal, source.rows.size(), /*has_head=*/false)) return 1;
+  const SelectedRows sample(source.input.rows(), {source.spec.selection.limit, kPilotRows}, goal.seed);
+  OpenRows rows(source, sample, column, store, {}, 0, obtain);
+  if (rows.known.empty()) return 1;
+  rows.compute_features();
+  const int64_t job_rows = int64_t{source.rows.size()} * std::ssize(rows.known) / sample.size();
+  return estimate_cascade(goal, rows, std::max<int64_t>(job_rows, std::ssize(rows.known)), kPilotQuestions);
+}
+
+}  // namespace millrace

@@ -1,0 +1,1 @@
+millrace_library(learn HOT DEPS millrace_base)

@@ -1,0 +1,1 @@
+millrace_test(learn HOT DEPS millrace_learn)

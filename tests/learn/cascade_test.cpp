@@ -1,0 +1,142 @@
+// The promises of a cascade, on made-up jobs. MILLRACE_SIMULATIONS says how many of each kind.
+#include "learn/cascade.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <iostream>
+#include <numeric>
+
+#include "base/arithmetic.h"
+
+namespace millrace {
+namespace {
+
+enum class Kind { easy, hard, noise, sorted, drifting, rare, misleading };
+
+// Three labels, each a cloud of points around its own axis.
+class MadeUpJob final : public CascadeRows {
+ public:
+  MadeUpJob(Kind kind, uint64_t seed, int rows = 1500) : seed_(seed), truth_(rows) {
+    known.assign(rows, kNotAskedYet);
+    has_features.assign(rows, true);
+    for (int row = 0; row < rows; ++row) {
+      const double progress = 1.0 * row / rows;
+      int label = static_cast<int>(3 * (kind == Kind::sorted ? progress : uniform()));
+      if (kind == Kind::rare) label = uniform() < 0.04 ? 2 : uniform() < 0.5 ? 1 : 0;
+      std::vector<float> point(4);
+      for (float& value : point) value = static_cast<float>(2 * (uniform() + uniform() + uniform()) - 3);
+      const double distance = kind == Kind::noise                              ? 0
+                              : kind == Kind::hard                             ? 1.8
+                              : kind == Kind::easy || kind == Kind::misleading ? 4
+                                                                               : 2.8;
+      const double turned = kind == Kind::drifting ? 0.6 * progress : 0;
+      point[label] += static_cast<float>(distance * (1 - turned));
+      point[(label + 1) % 3] += static_cast<float>(distance * turned);
+      // Just too many of the rows that look surest have another label.
+      truth_[row] = kind == Kind::misleading && uniform() < 0.07 ? (label + 1) % 3 : label;
+      points_.add(point);
+    }
+  }
+
+  FeatureRows features(std::span<const uint32_t> rows) const override {
+    FeatureRows chosen;
+    for (const uint32_t row : rows) chosen.add(points_[row]);
+    return chosen;
+  }
+
+  std::vector<int> ask(std::span<const uint32_t> rows) override {
+    std::vector<int> labels;
+    for (const uint32_t row : rows) labels.push_back(truth_[row]);
+    return labels;
+  }
+
+  // The share of the rows, or of those of one label, that end with the large model's label.
+  double kept(const CascadeResult& result, std::optional<int> label = {}) const {
+    double all = 0;
+    double same = 0;
+    for (size_t row = 0; row < truth_.size(); ++row) {
+      if (label && truth_[row] != label) continue;
+      ++all;
+      same += result.picks[row].label == kNoLabel || result.picks[row].label == truth_[row] ? 1 : 0;
+    }
+    return same / all;
+  }
+
+ private:
+  double uniform() { return static_cast<double>(random_bits(seed_, draws_++) >> 11) * 0x1p-53; }
+
+  uint64_t seed_;
+  uint64_t draws_ = 0;
+  std::vector<int> truth_;
+  FeatureRows points_;
+};
+
+double model_share(const CascadeResult& result) {
+  return static_cast<double>(std::ranges::count(result.picks, kNoLabel, &ProxyPick::label)) /
+         static_cast<double>(result.picks.size());
+}
+
+struct Outcome {
+  double broken = 0;
+  double model_share = 0;
+};
+
+Outcome simulate(Kind kind, const std::vector<RecallPromise>& recalls = {}) {
+  const char* given = std::getenv("MILLRACE_SIMULATIONS");
+  const int runs = given != nullptr ? std::stoi(given) : 100;
+  Outcome outcome;
+  for (int run = 0; run < runs; ++run) {
+    MadeUpJob job(kind, 1000 + run);
+    const CascadeResult result = run_cascade({3, 0.95, 0.05, recalls, static_cast<uint64_t>(run)}, job, {});
+    const auto is_missed = [&](const RecallPromise& promise) {
+      return job.kept(result, promise.label) < promise.share;
+    };
+    outcome.broken += job.kept(result) < 0.95 || std::ranges::any_of(recalls, is_missed) ? 1 : 0;
+    outcome.model_share += model_share(result) / runs;
+  }
+  outcome.broken /= runs;
+  std::cout << "kind " << static_cast<int>(kind) << ": broken in " << outcome.broken << " of " << runs
+            << " runs, and the model answered " << outcome.model_share << "\n";
+  return outcome;
+}
+
+TEST(Cascade, KeepsItsPromiseOnAnyData) {
+  for (const auto& [kind, most_asked] : {std::pair(Kind::easy, 0.3),
+                                         {Kind::hard, 0.8},
+                                         {Kind::sorted, 0.4},
+                                         {Kind::drifting, 0.9},
+                                         {Kind::misleading, 0.9}}) {
+    const Outcome outcome = simulate(kind);
+    EXPECT_LE(outcome.broken, 0.05);
+    EXPECT_LE(outcome.model_share, most_asked);
+  }
+}
+
+TEST(Cascade, LeavesNoiseToTheModel) {
+  const Outcome outcome = simulate(Kind::noise);
+  EXPECT_EQ(outcome.broken, 0);
+  EXPECT_GT(outcome.model_share, 0.99);
+  MadeUpJob job(Kind::noise, 1);
+  EXPECT_FALSE(run_cascade({3, 0.95, 0.05}, job, {}).reason.empty());
+}
+
+TEST(Cascade, KeepsAPromiseOfRecall) { EXPECT_LE(simulate(Kind::rare, {{2, 0.9}}).broken, 0.05); }
+
+TEST(Cascade, KeepsItsPromiseWithAHeadThatWasFittedToOtherRows) {
+  MadeUpJob earlier(Kind::easy, 1);
+  const LinearHead head = run_cascade({3, 0.95, 0.05}, earlier, {}).head;
+  int broken = 0;
+  for (uint64_t seed = 0; seed < 100; ++seed) {
+    MadeUpJob job(Kind::drifting, seed);
+    const CascadeResult result = run_cascade({3, 0.95, 0.05, {}, seed + 500}, job, head);
+    EXPECT_EQ(result.training_rows, 0);
+    broken += job.kept(result) < 0.95 ? 1 : 0;
+  }
+  EXPECT_LE(broken, 5);
+}
+
+}  // namespace
+}  // namespace millrace
