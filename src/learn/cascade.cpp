@@ -144,8 +144,7 @@ class Cascade {
     cut(beliefs.by_sureness(), allowed_disagreements(), std::not_equal_to());
     for (const RecallPromise& promise : goal_.recalls) {
       const int64_t before = found_before[promise.label];
-      const int64_t fewest = before + audit.fewest_marked(found_[promise.label] - before, risk_of_each_bound(goal_));
-      cut(beliefs.by_absence_of(promise.label), whole_part((1 - promise.share) * static_cast<double>(fewest)),
+      cut(beliefs.by_absence_of(promise.label), allowed_misses(promise, audit, before, found_[promise.label] - before),
           [&](int label, int pick) { return label == promise.label && pick != label; });
     }
     result.audited_rows = audit.size;
@@ -185,6 +184,20 @@ class Cascade {
   }
 
   int64_t allowed_disagreements() const { return whole_part((1 - goal_.agreement) * static_cast<double>(job_rows_)); }
+
+  // Of the rows with a promised label, of which `known` were found before the audit and `audited` in it.
+  int64_t allowed_misses(const RecallPromise& promise, const Audit& audit, int64_t known, int64_t audited) const {
+    const int64_t fewest = known + audit.fewest_marked(audited, risk_of_each_bound(goal_));
+    return whole_part((1 - promise.share) * static_cast<double>(fewest));
+  }
+
+  // For an audit that is unlucky in how many it finds, since one that proves too few lets no row pass.
+  int64_t foreseen_misses(const Beliefs& beliefs, const Audit& audit, const RecallPromise& promise) const {
+    const double usual =
+        beliefs.total(promise.label) * static_cast<double>(audit.size) / static_cast<double>(beliefs.size());
+    const int64_t audited = whole_part(std::max(usual - 2 * std::sqrt(usual), 0.0));
+    return allowed_misses(promise, audit, found_[promise.label], audited);
+  }
 
   // The rows that have to go to the large model if no label is to lose many of its own. Each stands for `weight` rows.
   Rows rare_label_suspects(const Beliefs& beliefs, double weight) const {
@@ -238,10 +251,7 @@ class Cascade {
     const double weight = static_cast<double>(population) / static_cast<double>(beliefs.size());
     std::vector<std::pair<Ranking, int64_t>> promises;
     promises.emplace_back(beliefs.by_sureness(), allowed_disagreements());
-    for (const auto& [label, share] : goal_.recalls) {
-      const double sure_of = static_cast<double>(found_[label]) + 0.7 * weight * beliefs.total(label);
-      promises.emplace_back(beliefs.by_absence_of(label), whole_part((1 - share) * sure_of));
-    }
+    for (const RecallPromise& promise : goal_.recalls) promises.emplace_back(beliefs.by_absence_of(promise.label), 0);
     const Rows suspects = rare_label_suspects(beliefs, weight);
 
     Outlook best{.model_rows = static_cast<double>(population)};
@@ -249,7 +259,10 @@ class Cascade {
     // gained by an audit larger than the best total so far.
     for (int64_t size = std::clamp<int64_t>(population / 25, 16, 600);
          static_cast<double>(size) < std::min(best.model_rows, 50'000.0); size += size / 4) {
-      const auto with = [&](double luck) { return foresee(beliefs, {population, size}, promises, suspects, luck); };
+      const Audit audit{population, size};
+      for (size_t i = 0; i < goal_.recalls.size(); ++i)
+        promises[i + 1].second = foreseen_misses(beliefs, audit, goal_.recalls[i]);
+      const auto with = [&](double luck) { return foresee(beliefs, audit, promises, suspects, luck); };
       Outlook outlook = with(0.25);
       outlook.model_rows = (with(-1.25).model_rows + outlook.model_rows + with(1.25).model_rows) / 3;
       if (outlook.model_rows < best.model_rows) best = std::move(outlook);

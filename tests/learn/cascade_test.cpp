@@ -125,6 +125,15 @@ TEST(Cascade, LeavesNoiseToTheModel) {
 
 TEST(Cascade, KeepsAPromiseOfRecall) { EXPECT_LE(simulate(Kind::rare, {{2, 0.9}}).broken, 0.05); }
 
+TEST(Cascade, AuditsEnoughRowsToProveARecall) {
+  int in_vain = 0;
+  for (uint64_t seed = 0; seed < 40; ++seed) {
+    MadeUpJob job(Kind::easy, seed, 900);
+    in_vain += model_share(run_cascade({3, 0.9, 0.05, {{2, 0.8}}, seed}, job, {})) == 1 ? 1 : 0;
+  }
+  EXPECT_LE(in_vain, 2);
+}
+
 TEST(Cascade, KeepsItsPromiseWithAHeadThatWasFittedToOtherRows) {
   MadeUpJob earlier(Kind::easy, 1);
   const LinearHead head = run_cascade({3, 0.95, 0.05}, earlier, {}).head;

@@ -35,7 +35,7 @@ messages | sort(attribute='role') | first, range(3) | list, range(5, 0, -2) | li
 s is string, s is iterable, 1 is iterable, data is mapping, data is sequence, x is iterable, none is none
 1 is number, true is number, true is integer, 1.0 is float, 0 is false, false is false, true is boolean
 4 is divisibleby 2, 4 is divisibleby(3), 3 is even, 1 is in [1], 1 is not eq 2, 2 is gt 1, strftime_now is defined
-'<a ' | safe + s + "'>" | safe + data | tojson, '<' + '&' | safe, '<' ~ '&' | safe
+['<a ' | safe + s + "'>" | safe + data | tojson, '<' + '&' | safe, '<' ~ '&' | safe] | join(' ')
 strftime_now('%Y') | length, x is defined and x or 'no', not x is defined, 1 + data.b | length, tools, documents
 """
 
