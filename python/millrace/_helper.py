@@ -13,11 +13,11 @@ from millrace._errors import Complaint
 from millrace._version import __version__
 
 
-class _WithoutPandas:
-    """pyarrow imports pandas if it can, which takes longer than most files do."""
+class _WithoutExtras:
+    """pyarrow imports pandas and NumPy if it can, which takes longer than most files do."""
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name == "pandas":
+        if name in ("pandas", "numpy"):
             raise ModuleNotFoundError(name=name)
 
 
@@ -35,7 +35,8 @@ def _act(action: str, output: BinaryIO, files: list[BinaryIO]) -> None:
         if action == "ray":
             from millrace._ray_job import ACTIONS
         else:
-            sys.meta_path.insert(0, _WithoutPandas())
+            sys.meta_path.insert(0, _WithoutExtras())
+            os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own holds on to far more memory.
             from millrace._parquet import ACTIONS
     except ImportError as error:
         needed = "'ray[data]'" if action == "ray" else "pyarrow"

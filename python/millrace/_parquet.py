@@ -21,7 +21,7 @@ from millrace._arrow import ADDED_TYPES, JSON_TEXT, is_spelled_as_json, spelled,
 from millrace._values import as_json
 
 BATCH_ROWS = 1024
-PIECE_BYTES = 8 << 10  # The binary reads a whole batch for each row, so it gets small ones.
+PIECE_BYTES = 2 << 10  # The binary reads a whole batch for each row, so it gets small ones.
 GROUP_BYTES = 16 << 20  # Of JSON Lines, for each row group that is written.
 GROUPS_AHEAD = 2
 DOUBLE_DIGITS = 17
@@ -106,11 +106,15 @@ def _parsed(line: bytes) -> Any:
     return json.loads(line, parse_float=_fraction if has_long_number else None)
 
 
-def _line_groups(lines: BinaryIO) -> Iterator[list[bytes]]:
+def _parsed_rows(group: bytes) -> list[Any]:
+    return [_parsed(line) for line in io.BytesIO(group)]
+
+
+def _line_groups(lines: BinaryIO) -> Iterator[bytes]:
     lines.seek(0)
     lines.readline()  # The columns.
-    while group := lines.readlines(GROUP_BYTES):
-        yield group
+    while group := lines.read(GROUP_BYTES):
+        yield group + lines.readline()
 
 
 def _kind_of(value: object) -> str:
@@ -134,7 +138,7 @@ def _settle_types(lines: BinaryIO, columns: dict[str, Any]) -> tuple[dict[str, A
     }
     kinds: dict[str, set[str]] = {key: set() for key, column in columns.items() if "type" not in column}
     for group in _line_groups(lines) if objects or kinds else []:
-        rows = [_parsed(line) for line in group]
+        rows = _parsed_rows(group)
         for key, found in kinds.items():
             found.update(_kind_of(row[key]) for row in rows if row.get(key) is not None)
         for key, kind in objects.items():
@@ -158,14 +162,14 @@ def _unpacked_vectors(texts: Any) -> Any:
     )
 
 
-def _built_columns(group: list[bytes], kinds: dict[str, Any], is_plain: bool) -> dict[str, Any]:
+def _built_columns(group: bytes, kinds: dict[str, Any], is_plain: bool) -> dict[str, Any]:
     sent = {key: pa.string() if kind == VECTOR else kind for key, kind in kinds.items()}
     if is_plain:
-        text = b"".join(group)
-        reading = pa.json.ReadOptions(use_threads=False, block_size=len(text))
-        built = pa.json.read_json(pa.BufferReader(text), reading, pa.json.ParseOptions(explicit_schema=pa.schema(sent)))
+        reading = pa.json.ReadOptions(use_threads=False, block_size=len(group))
+        parsing = pa.json.ParseOptions(explicit_schema=pa.schema(sent))
+        built = pa.json.read_json(pa.BufferReader(group), reading, parsing)
     else:
-        rows = [_parsed(line) for line in group]
+        rows = _parsed_rows(group)
         built = {key: typed_column((row.get(key) for row in rows), kind) for key, kind in sent.items()}
     return {key: _unpacked_vectors(built[key]) if kind == VECTOR else built[key] for key, kind in kinds.items()}
 
@@ -175,7 +179,7 @@ def _built_groups(lines: BinaryIO, kinds: dict[str, Any], is_plain: bool) -> Ite
     with ThreadPoolExecutor(GROUPS_AHEAD) as threads:
         waiting: deque[tuple[int, Future[dict[str, Any]]]] = deque()
         for group in _line_groups(lines):
-            waiting.append((len(group), threads.submit(_built_columns, group, kinds, is_plain)))
+            waiting.append((group.count(b"\n"), threads.submit(_built_columns, group, kinds, is_plain)))
             if len(waiting) > GROUPS_AHEAD:
                 rows, building = waiting.popleft()
                 yield rows, building.result()
@@ -198,15 +202,15 @@ class _SourceRows:
                 self._batch = next(self._batches)
                 self._start, self._end = self._end, self._end + len(self._batch)
             stop = bisect.bisect_left(numbers, self._end, at)
-            parts.append(self._rows([number - self._start for number in numbers[at:stop]]))
+            parts.append(self._rows(numbers[at:stop]))
             at = stop
         return pa.Table.from_batches(parts)
 
-    def _rows(self, places: list[int]) -> Any:
+    def _rows(self, numbers: Sequence[int]) -> Any:
         """As slices: unlike `take`, they exist for every type."""
-        if places[-1] - places[0] + 1 == len(places):
-            return self._batch.slice(places[0], len(places))
-        return pa.concat_batches([self._batch.slice(place, 1) for place in places])
+        if numbers[-1] - numbers[0] + 1 == len(numbers):
+            return self._batch.slice(numbers[0] - self._start, len(numbers))
+        return pa.concat_batches([self._batch.slice(number - self._start, 1) for number in numbers])
 
 
 def write(output: BinaryIO, lines: BinaryIO, rows: BinaryIO, *sources: BinaryIO) -> None:

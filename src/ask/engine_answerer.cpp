@@ -119,7 +119,7 @@ class EngineAnswerer final : public Answerer {
   Cancel ask(Inquiry inquiry, Sink sink) override {
     const auto flight = std::make_shared<Flight>(*engine_, load_, settings_.background);
     if (auto* row = std::get_if<RowInquiry>(&inquiry.what)) {
-      ask_row(std::move(*row), inquiry.number, *flight, std::move(sink));
+      ask_row(std::move(*row), inquiry.number, *flight, sink);
     } else if (const auto* call = std::get_if<CallInquiry>(&inquiry.what)) {
       ask_call(*call, inquiry.number, *flight, std::move(sink));
     } else {
@@ -187,7 +187,7 @@ class EngineAnswerer final : public Answerer {
         }
       };
     }
-    flight.take_off(just(std::move(row.request)), std::move(landed));
+    flight.take_off(just(std::move(row.request)), landed);
   }
 
   void ask_call(const CallInquiry& inquiry, uint64_t number, Flight& flight, Sink sink) const {
