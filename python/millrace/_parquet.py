@@ -1,15 +1,13 @@
 """Parquet for the binary, a part at a time. parquet_rows.cpp and parquet_writer.cpp in src/table say what passes."""
 
 import array
-import binascii
 import bisect
 import io
 import itertools
 import json
 import sys
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from decimal import Decimal
 from typing import Any, BinaryIO
 
@@ -22,8 +20,7 @@ from millrace._values import as_json
 
 BATCH_ROWS = 1024
 PIECE_BYTES = 2 << 10  # The binary reads a whole batch for each row, so it gets small ones.
-GROUP_BYTES = 16 << 20  # Of JSON Lines, for each row group that is written.
-GROUPS_AHEAD = 2
+GROUP_BYTES = 16 << 20  # Of JSON Lines and of vectors, for each row group that is written.
 DOUBLE_DIGITS = 17
 VECTOR = ADDED_TYPES["vector"]
 NUMERALS_AS_ZEROS = bytes.maketrans(b"123456789.", b"0" * 10)
@@ -153,37 +150,39 @@ def _settle_types(lines: BinaryIO, columns: dict[str, Any]) -> tuple[dict[str, A
     return settled | objects | {key: _inferred_type(found) for key, found in kinds.items()}, is_plain
 
 
-def _unpacked_vectors(texts: Any) -> Any:
-    packed = [binascii.a2b_base64(text or "") for text in texts.to_pylist()]
-    ends = array.array("i", itertools.accumulate((len(vector) // 4 for vector in packed), initial=0))
-    values = pa.Array.from_buffers(pa.float32(), ends[-1], [None, pa.py_buffer(b"".join(packed))])
-    return pa.ListArray.from_arrays(
-        pa.array(ends, pa.int32()), values, mask=pa.array([not vector for vector in packed])
-    )
-
-
-def _built_columns(group: bytes, kinds: dict[str, Any], is_plain: bool) -> dict[str, Any]:
-    sent = {key: pa.string() if kind == VECTOR else kind for key, kind in kinds.items()}
+def _built_columns(group: bytes, kinds: dict[str, Any], is_plain: bool) -> Any:
+    """A column of vectors gets their lengths."""
+    sent = pa.schema({key: pa.int32() if kind == VECTOR else kind for key, kind in kinds.items()})
     if is_plain:
         reading = pa.json.ReadOptions(use_threads=False, block_size=len(group))
-        parsing = pa.json.ParseOptions(explicit_schema=pa.schema(sent))
-        built = pa.json.read_json(pa.BufferReader(group), reading, parsing)
-    else:
-        rows = _parsed_rows(group)
-        built = {key: typed_column((row.get(key) for row in rows), kind) for key, kind in sent.items()}
-    return {key: _unpacked_vectors(built[key]) if kind == VECTOR else built[key] for key, kind in kinds.items()}
+        return pa.json.read_json(pa.BufferReader(group), reading, pa.json.ParseOptions(explicit_schema=sent))
+    rows = _parsed_rows(group)
+    return pa.table([typed_column((row.get(field.name) for row in rows), field.type) for field in sent], schema=sent)
 
 
-def _built_groups(lines: BinaryIO, kinds: dict[str, Any], is_plain: bool) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The next groups are built while one is written."""
-    with ThreadPoolExecutor(GROUPS_AHEAD) as threads:
-        waiting: deque[tuple[int, Future[dict[str, Any]]]] = deque()
-        for group in _line_groups(lines):
-            waiting.append((group.count(b"\n"), threads.submit(_built_columns, group, kinds, is_plain)))
-            if len(waiting) > GROUPS_AHEAD:
-                rows, building = waiting.popleft()
-                yield rows, building.result()
-        yield from ((rows, building.result()) for rows, building in waiting)
+def _read_vectors(values: BinaryIO, lengths: list[list[int | None]]) -> list[Any]:
+    """The next vectors, as a column for each list of lengths."""
+    in_turn = list(itertools.chain.from_iterable(zip(*lengths, strict=True)))
+    ends = list(itertools.accumulate((length or 0 for length in in_turn), initial=0))
+    floats = pa.Array.from_buffers(pa.float32(), ends[-1], [None, pa.py_buffer(values.read(4 * ends[-1]))])
+    vectors = pa.ListArray.from_arrays(pa.array(ends, pa.int32()), floats, mask=pa.array([not n for n in in_turn]))
+    columns = len(lengths)
+    return [vectors[column::columns] for column in range(columns)]
+
+
+def _built_groups(lines: BinaryIO, vectors: BinaryIO, kinds: dict[str, Any], is_plain: bool) -> Iterator[Any]:
+    keys = [key for key, kind in kinds.items() if kind == VECTOR]
+    for group in _line_groups(lines):
+        built = _built_columns(group, kinds, is_plain)
+        lengths = [built[key].to_pylist() for key in keys]
+        widest = 4 * sum(max(filter(None, column), default=0) for column in lengths)
+        step = max(GROUP_BYTES // max(widest, 1), 1)
+        for first in range(0, len(built), step):
+            part = built.slice(first, step)
+            read = _read_vectors(vectors, [column[first : first + step] for column in lengths]) if keys else []
+            for key, column in zip(keys, read, strict=True):
+                part = part.set_column(part.column_names.index(key), key, column)
+            yield part
 
 
 class _SourceRows:
@@ -213,7 +212,7 @@ class _SourceRows:
         return pa.concat_batches([self._batch.slice(number - self._start, 1) for number in numbers])
 
 
-def write(output: BinaryIO, lines: BinaryIO, rows: BinaryIO, *sources: BinaryIO) -> None:
+def write(output: BinaryIO, lines: BinaryIO, rows: BinaryIO, vectors: BinaryIO, *sources: BinaryIO) -> None:
     columns = {str(key): column for key, column in enumerate(json.loads(lines.readline()))}
     for column, letter in zip(columns.values(), rows.read(len(columns)), strict=True):
         if letter == ord("s"):
@@ -237,12 +236,12 @@ def write(output: BinaryIO, lines: BinaryIO, rows: BinaryIO, *sources: BinaryIO)
     originals = _SourceRows(tables, list(copied.values()))
     with _writer(output, schema) as writer:
         done = 0
-        for count, built in _built_groups(lines, kinds, is_plain):
-            taken = originals.take(numbers[done : done + count]) if copied else {}
+        for built in _built_groups(lines, vectors, kinds, is_plain):
+            taken = originals.take(numbers[done : done + len(built)]) if copied else {}
             writer.write_table(
                 pa.table([taken[copied[key]] if key in copied else built[key] for key in columns], schema=schema)
             )
-            done += count
+            done += len(built)
 
 
 def join(output: BinaryIO, *parts: BinaryIO) -> None:

@@ -60,10 +60,11 @@ void require_python(std::string_view need, std::string_view extra) {
 
 PythonHelper::PythonHelper(const std::string& action, const std::vector<const File*>& files,
                            const std::filesystem::path& scratch_folder)
-    : complaint_(File::scratch(scratch_folder)) {
+    : complaint_(File::scratch(scratch_folder)), buffer_(size_t{1} << 20, '\0') {
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) fail("cannot start Python: {}", system_error_text());
   output_ = ends[0];
+  fcntl(output_, F_SETPIPE_SZ, static_cast<int>(buffer_.size()));
   std::vector<int> descriptors = {ends[1], complaint_.descriptor()};
   for (const File* file : files) descriptors.push_back(file->descriptor());
   const std::string python = python_interpreter();
@@ -92,10 +93,9 @@ int PythonHelper::wait_for_exit() {
 std::optional<std::string> PythonHelper::read() {
   pollfd ready{.fd = output_, .events = POLLIN};
   if (poll(&ready, 1, 100) <= 0) return "";
-  std::string bytes(size_t{1} << 16, '\0');
-  const ssize_t count = ::read(output_, bytes.data(), bytes.size());
+  const ssize_t count = ::read(output_, buffer_.data(), buffer_.size());
   if (count < 0 && errno != EINTR) fail("cannot read from Python: {}", system_error_text());
-  if (count != 0) return bytes.substr(0, std::max<ssize_t>(count, 0));
+  if (count != 0) return buffer_.substr(0, std::max<ssize_t>(count, 0));
 
   const int status = wait_for_exit();
   if (status == 0) return std::nullopt;

@@ -35,6 +35,7 @@ class PythonHelper {
   int wait_for_exit();
 
   File complaint_;  // Where it writes why it failed.
+  std::string buffer_;
   int output_ = -1;
   pid_t process_ = 0;
 };

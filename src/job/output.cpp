@@ -125,16 +125,24 @@ OutputFacts JobOutput::render(const JobSource& source, Rendering& rendering, con
       if (!errors_.empty()) errors(row.errors);
     });
   } else {
-    File written = File::scratch(scratch_folder_of(source.spec));
-    std::vector<RowNumber> rows;
+    const fs::path folder = scratch_folder_of(source.spec);
+    WrittenTable table{File::scratch(folder), File::scratch(folder)};
+    std::string vectors;
+    const auto flush = [&] {
+      table.bytes.append(buffer);
+      table.vectors.append(vectors);
+      buffer.clear();
+      vectors.clear();
+    };
     rendering.emit_rest([&](RowNumber number, const RenderedRow& row) {
-      rows.push_back(number);
+      table.rows.push_back(number);
       buffer += row.output;
-      if (buffer.size() > size_t{1} << 20) written.append(std::exchange(buffer, {}));
+      vectors += row.vectors;
+      if (buffer.size() + vectors.size() > size_t{1} << 20) flush();
       if (!errors_.empty()) errors(row.errors);
     });
-    written.append(buffer);
-    writer->pack(written, rows, output);
+    flush();
+    writer->pack(table, output);
   }
   facts.rows = rendering.counts().finished_rows;
   facts.failed_rows = rendering.counts().failed_rows;

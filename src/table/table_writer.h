@@ -49,6 +49,13 @@ struct WrittenRow {
   int escaped_cells = 0;
 };
 
+// What a format that needs packing is packed from.
+struct WrittenTable {
+  File bytes;                   // The header and the rows.
+  File vectors;                 // FP32 values, row after row and then column after column.
+  std::vector<RowNumber> rows;  // In the input.
+};
+
 // Const members are safe on any thread.
 class TableWriter {
  public:
@@ -56,15 +63,15 @@ class TableWriter {
 
   virtual std::string header() const { return ""; }
 
-  // Whether a vector's JSON is to be a string, with its FP32 values in base64, and not a list.
-  virtual bool wants_packed_vectors() const { return false; }
+  // Whether a vector's JSON is to be just its length, and its values go to WrittenTable::vectors.
+  virtual bool keeps_vectors_apart() const { return false; }
 
   // `added` has the JSON of each added column, or an empty string for null.
   virtual WrittenRow write(const TableRow& row, std::span<const std::string> added) const = 0;
 
   // Otherwise the header and the rows, one after another, are the file.
   virtual bool needs_packing() const { return false; }
-  virtual void pack(const File& /*written*/, std::span<const RowNumber> /*rows*/, const ByteSink& /*sink*/) const {}
+  virtual void pack(const WrittenTable& /*table*/, const ByteSink& /*sink*/) const {}
 
   // Throws if the format is sure to have no room for these rows of the input.
   virtual void check_room(RowNumber /*count*/, const std::function<RowNumber(RowNumber)>& /*row_at*/) const {}

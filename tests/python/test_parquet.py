@@ -118,6 +118,19 @@ def test_text_input_gets_types_that_lose_nothing(shop):
     assert table["output"].type == pa.list_(pa.float32()) and len(table["output"][0]) == 64
 
 
+def test_columns_of_vectors_with_gaps_are_as_in_json_lines(shop):
+    shop.write_lines("in.jsonl", [{"a": f"a{n}", "b": f"b{n}", "third": n % 3} for n in range(20)])
+    vector = {"embed": True, "pooling": "last"}
+    columns = {"x": vector | {"prompt": "{a}", "when": {"third": 1}}, "y": vector | {"prompt": "{b}", "dimensions": 8}}
+    (shop / "job.yaml").write_text(json.dumps({"columns": columns}))
+    for output in "out.jsonl", "out.parquet":
+        shop.run("in.jsonl", output, "--job", "job.yaml", "--journal", "both.journal")
+    table, rows = pq.read_table(shop / "out.parquet"), shop.read("out.jsonl")
+    assert table["x"].null_count == 13
+    for name in columns:
+        assert table[name].to_pylist() == [row[name] and np.float32(row[name]).tolist() for row in rows]
+
+
 def test_extracted_json_is_text_and_an_empty_table_keeps_its_columns(shop):
     (shop / "schema.json").write_text('{"enum": ["yes"]}')
     pq.write_table(TYPED.slice(0, 1), shop / "one.parquet")

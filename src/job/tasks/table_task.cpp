@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/base64.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/thread_pool.h"
@@ -86,7 +85,7 @@ class TableTask final : public JobTask {
     std::vector<std::string> added;
     added.reserve(slots_.size());
     for (const OutputSlot& slot : slots_)
-      added.push_back(slot.field ? cell_json(results[slot.column], *slot.field) : error);
+      added.push_back(slot.field ? cell_json(results[slot.column], *slot.field, rendered.vectors) : error);
     WrittenRow written = writer_->write(cells, added);
     rendered.output = std::move(written.bytes);
     rendered.escaped_cells = written.escaped_cells;
@@ -98,11 +97,11 @@ class TableTask final : public JobTask {
   const TableWriter* writer() const override { return writer_.get(); }
 
  private:
-  std::string cell_json(const ColumnResult& result, Field field) const {
+  std::string cell_json(const ColumnResult& result, Field field, std::string& vectors) const {
     const auto* vector = std::get_if<std::vector<float>>(&result.answer.value);
-    if (vector == nullptr || field != Field::value || !writer_->wants_packed_vectors())
-      return field_json(result, field);
-    return '"' + encode_base64(std::as_bytes(std::span(*vector))) + '"';
+    if (vector == nullptr || field != Field::value || !writer_->keeps_vectors_apart()) return field_json(result, field);
+    vectors.append(reinterpret_cast<const char*>(vector->data()), sizeof(float) * vector->size());
+    return std::to_string(vector->size());
   }
 
   void make_writer(const JobSpec& spec) {

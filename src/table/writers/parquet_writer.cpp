@@ -1,6 +1,7 @@
 // Parquet, which pyarrow writes. It copies the columns of Parquet inputs itself, with their types, and gets the others
 // as lines of JSON whose keys are the columns' numbers, after a line that describes all columns. A second file has a
-// letter for each column, s if it holds only strings, and then the rows' numbers in the input.
+// letter for each column, s if it holds only strings, and then the rows' numbers in the input. A third has the
+// vectors' values.
 #include <fmt/format.h>
 
 #include <atomic>
@@ -46,15 +47,15 @@ class ParquetWriter final : public TableWriter {
     return {std::move(line += "}\n")};
   }
 
-  bool wants_packed_vectors() const override { return true; }
+  bool keeps_vectors_apart() const override { return true; }
   bool needs_packing() const override { return true; }
 
-  void pack(const File& written, std::span<const RowNumber> rows, const ByteSink& sink) const override {
+  void pack(const WrittenTable& table, const ByteSink& sink) const override {
     File numbers = File::scratch(scratch_folder_);
     for (const std::atomic<bool>& flag : holds_json_) numbers.append(flag ? "j" : "s");
-    numbers.append({reinterpret_cast<const char*>(rows.data()), rows.size_bytes()});
+    numbers.append({reinterpret_cast<const char*>(table.rows.data()), sizeof(RowNumber) * table.rows.size()});
     std::vector<const File*> files = input_.parquet_files();
-    files.insert(files.begin(), {&written, &numbers});
+    files.insert(files.begin(), {&table.bytes, &numbers, &table.vectors});
     PythonHelper("write-parquet", files, scratch_folder_).read_all(sink);
   }
 

@@ -123,9 +123,7 @@ class WorkbookWriter final : public TableWriter {
   }
 
   bool needs_packing() const override { return true; }
-  void pack(const File& written, std::span<const RowNumber> /*rows*/, const ByteSink& sink) const override {
-    zip_sheet(written, sink);
-  }
+  void pack(const WrittenTable& table, const ByteSink& sink) const override { zip_sheet(table.bytes, sink); }
 
   void check_room(RowNumber count, const std::function<RowNumber(RowNumber)>& row_at) const override {
     require_row_room(count);
