@@ -3,6 +3,7 @@
 The arguments are its release, an action, and file descriptors: for the output, for a complaint, and the action's files.
 """
 
+import gc
 import os
 import select
 import sys
@@ -35,6 +36,7 @@ def _act(action: str, output: BinaryIO, files: list[BinaryIO]) -> None:
         if action == "ray":
             from millrace._ray_job import ACTIONS
         else:
+            gc.disable()  # Rows make no cycles.
             sys.meta_path.insert(0, _WithoutExtras())
             os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own holds on to far more memory.
             from millrace._parquet import ACTIONS

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <string>
+#include <string_view>
 
 #include "io/file.h"
 
@@ -13,11 +14,12 @@ class ReadAhead {
  public:
   static constexpr size_t kBytes = 4096;
 
-  std::string read(const File& file, uint64_t offset, size_t size) const {
+  // The result is valid until this thread's next call.
+  std::string_view read(const File& file, uint64_t offset, size_t size) const {
     thread_local Block block;
     if (block.owner != id_ || offset < block.offset || offset + size > block.offset + block.bytes.size())
       block = {id_, offset, file.read(offset, std::max(size, kBytes))};
-    return block.bytes.substr(offset - block.offset, size);
+    return std::string_view(block.bytes).substr(offset - block.offset, size);
   }
 
  private:

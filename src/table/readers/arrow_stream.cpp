@@ -1,5 +1,6 @@
 #include "table/readers/arrow_stream.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/error.h"
@@ -78,7 +79,9 @@ std::vector<std::optional<std::string_view>> read_arrow_row(std::string_view mes
   };
   std::vector<std::optional<std::string_view>> values;
   // A column has three buffers: which values are there, where each starts, and their bytes.
-  for (uint64_t first = 0; first + 3 <= arrow_number<uint32_t>(metadata, list); first += 3) {
+  const uint64_t buffers = arrow_number<uint32_t>(metadata, list);
+  values.reserve(std::min<uint64_t>(buffers, metadata.size()) / 3);
+  for (uint64_t first = 0; first + 3 <= buffers; first += 3) {
     std::optional<std::string_view>& value = values.emplace_back();
     if (!buffer(first).empty() && (arrow_number<uint8_t>(buffer(first), row / 8) >> row % 8 & 1) == 0) continue;
     const auto start = arrow_number<uint32_t>(buffer(first + 1), 4 * row);

@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/json_text.h"
 #include "io/python_helper.h"
+#include "io/read_ahead.h"
 #include "table/readers/arrow_stream.h"
 #include "table/row_source.h"
 
@@ -42,9 +43,13 @@ class ParquetRows final : public RowSource {
   TableRow read_row(RowNumber row) const override {
     const size_t batch = batch_of(row);
     const ArrowMessage& message = messages_[batch];
-    const std::string bytes = batches_->read(message.offset, message.size);
+    std::string large;
+    const std::string_view bytes = message.size <= ReadAhead::kBytes
+                                       ? read_ahead_.read(*batches_, message.offset, message.size)
+                                       : (large = batches_->read(message.offset, message.size));
     const auto values = read_arrow_row(bytes, row + message.rows - ends_[batch]);
     TableRow result;
+    result.cells.reserve(values.size());
     size_t total = 0;
     for (size_t i = 0; i < values.size(); ++i) {
       const std::string_view value = values[i].value_or("null");
@@ -70,6 +75,7 @@ class ParquetRows final : public RowSource {
 
   File parquet_;
   std::shared_ptr<const File> batches_;
+  ReadAhead read_ahead_;
   std::vector<bool> is_json_;
   std::vector<ArrowMessage> messages_;
   std::vector<RowNumber> ends_;

@@ -88,7 +88,7 @@ int64_t TextRows::line(RowNumber row) const {
 
 std::string TextRows::read_checked(RowNumber row) const {
   const size_t bytes = size(row) > kMaxRowBytes ? large_rows_.at(row) : size(row);
-  std::string text = bytes < ReadAhead::kBytes / 8 ? read_ahead_.read(text_.file, offset(row), bytes)
+  std::string text = bytes < ReadAhead::kBytes / 8 ? std::string(read_ahead_.read(text_.file, offset(row), bytes))
                                                    : text_.file.read(offset(row), bytes);
   if (static_cast<uint32_t>(checksum_of(text)) != checksums_[row]) {
     fail("{} changed at line {} while the job was running. The same command goes on with it as it is now.", facts_.name,
