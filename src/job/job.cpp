@@ -87,7 +87,7 @@ struct Job::State {
     starts_afresh = spec.fresh && !history.is_fresh_run_open;
     const Json before = identity_in(history.job ? history.job->identity : "{}");
     const bool is_same_model =
-        history.job && (spec.is_table() || before.value("model", Json()) == source.identity()["model"]);
+        history.job && (spec.is_table() || before.value("model", Json()) == source.identity().value("model", Json()));
     record = {dump_json(source.identity()), source.input.rows(),
               is_same_model && !starts_afresh ? history.job->stamp : new_job_stamp(spec.model.engine)};
     // A new flag that was not given is no reason to write to the journal.
