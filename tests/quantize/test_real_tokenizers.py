@@ -9,7 +9,6 @@ import pytest
 from gguf_models import llama_cpp
 from safetensors.numpy import save_file
 
-pytestmark = pytest.mark.slow
 WIDTH = 32
 CHAT = [{"role": "user", "content": "Is 12345 <|end|> <end_of_turn> [INST]?"}, {"role": "assistant", "content": "No."}]
 

@@ -100,6 +100,13 @@ void add_gemma2_keys(const ArchitectureKeys& keys, Json& config) {
                                                              config["num_attention_heads"], config["head_dim"]);
 }
 
+// Early files of Phi-3 mini and medium 4k have a window and do not say so. The files of `millrace quantize` state both
+// a head size and a version of their quantisation, and leave the key out only where there is no window.
+bool is_early_phi3(const ArchitectureKeys& keys, const GgufFile& file) {
+  return keys.name() == "phi3" && keys.size("context_length") == 4096 && !keys.number("attention.sliding_window") &&
+         !(keys.number("attention.key_length") && file.metadata.number("general.quantization_version"));
+}
+
 int64_t gguf_vocab_size(const GgufFile& file) {
   const StoredTensor* embeddings = file.tensors.find("token_embd.weight");
   return embeddings != nullptr ? embeddings->shape.front() : std::ssize(file.metadata.texts("tokenizer.ggml.tokens"));
@@ -124,10 +131,7 @@ Json gguf_model_config(const GgufFile& file) {
   for (const char* key : {"attention.value_length", "rope.dimension_count"}) {
     if (keys.size(key, head_dim) != head_dim) keys.reject(key, "differs from the head size, which is not supported");
   }
-  // Early files of Phi-3 mini and medium 4k lack the key.
-  const bool lacks_window =
-      keys.name() == "phi3" && !keys.number("attention.sliding_window") && keys.size("context_length") == 4096;
-  const int64_t window = lacks_window ? 2047 : keys.count("attention.sliding_window");
+  const int64_t window = is_early_phi3(keys, file) ? 2047 : keys.count("attention.sliding_window");
   if (window != 0 && keys.name().starts_with("qwen")) keys.reject("attention.sliding_window", "is not supported");
 
   Json config = {{"model_type", keys.name() == "llama" && window != 0 ? "mistral" : keys.name()},
