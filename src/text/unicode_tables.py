@@ -16,7 +16,9 @@ def table(kind: str, name: str, rows: Iterable[tuple[int, ...]]) -> str:
 def category_runs() -> Iterable[tuple[int, ...]]:
     """The first code point of each run, and its unicode::Category."""
     numbers = {"Cc": 1, "Cf": 1, "Co": 1, "P": 2, "Mn": 3, "M": 4}
-    names = (unicodedata.category(chr(code)) for code in range(sys.maxunicode + 1))
+    # Unicode has moved these since the versions that `tokenizers` follows, with which the models were trained.
+    earlier = {0x166D: "Po", 0x1734: "Mn", 0x1885: "Mc", 0x1886: "Mc"}
+    names = (earlier.get(code) or unicodedata.category(chr(code)) for code in range(sys.maxunicode + 1))
     start = 0
     for number, run in itertools.groupby(numbers.get(name) or numbers.get(name[0], 0) for name in names):
         yield start, number

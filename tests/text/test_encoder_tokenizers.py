@@ -87,7 +87,6 @@ def test_real_tokenizers(repo, tokenize, tmp_path):
     assert_same_pairs(tokenize, tmp_path, reference)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("repo", REAL)
 def test_real_tokenizers_on_wikitext_and_every_old_character(repo, tokenize, test_data, tmp_path):
     lines = test_data("data/wikitext-2-raw/wiki.test.raw").read_text(encoding="utf-8").splitlines()
