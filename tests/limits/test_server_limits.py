@@ -118,10 +118,9 @@ def test_bodies_that_wait(server):
             assert status_of(connection) == 200
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("tokens", "is_cut_off"), [(250, False), (1000, True)])
-def test_unread_events(server, tokens, is_cut_off):
-    body = {"prompt": "a", "n": 64, "max_tokens": tokens, "ignore_eos": True, "logprobs": 20, "stream": True}
+@pytest.mark.parametrize(("tokens", "logprobs", "is_cut_off"), [(250, 20, False), (1000, 7, True)])
+def test_unread_events(server, tokens, logprobs, is_cut_off):
+    body = {"prompt": "a", "n": 64, "max_tokens": tokens, "ignore_eos": True, "logprobs": logprobs, "stream": True}
     with server.connect() as connection:
         connection.sendall(server.post_bytes("/v1/completions", body, version="1.0"))
         wait_for(lambda: server.metric("vllm:generation_tokens_total") > 0 and server.is_idle())

@@ -20,7 +20,8 @@ QUESTION = {
 
 @pytest.fixture(scope="module")
 def server(build_dir, real_model, tmp_path_factory):
-    with Server(build_dir, real_model, tmp_path_factory.mktemp("state"), "--served-model-name=real") as running:
+    flags = ["--served-model-name=real", "--pooling=mean"]
+    with Server(build_dir, real_model, tmp_path_factory.mktemp("state"), *flags) as running:
         yield running
 
 
