@@ -93,11 +93,17 @@ def _text_or_ids(prompt: Any) -> str | list[int] | None:
 NOT_A_PROMPT = refusal('a prompt is a string, a list of token ids, or a dict of "prompt" or "prompt_token_ids"')
 
 
-def _embedding_call(prompt: Any, *, truncate: bool, **settings: Any) -> Message:
-    if (text := _text_or_ids(prompt)) is None:
-        return NOT_A_PROMPT
-    body = {"input": text, "encoding_format": "base64", "truncate_prompt_tokens": -1 if truncate else None}
-    return {"op": "call", "url": "/v1/embeddings", "body": body | settings}
+def _embedding_settings(
+    pooling: Pooling | None, dimensions: int | None, prompt_name: str | None, adapter: str | None, *, truncate: bool
+) -> dict[str, Any]:
+    return {
+        "encoding_format": "base64",
+        "truncate_prompt_tokens": -1 if truncate else None,
+        "pooling": pooling,
+        "dimensions": dimensions,
+        "prompt_name": prompt_name,
+        "model": adapter,
+    }
 
 
 def _with_progress(replies: Iterable[Result], inputs: Iterable[Any]) -> Iterable[Result]:
@@ -233,10 +239,8 @@ class LLM:
         use_tqdm: bool = False,
     ) -> Generator[EmbeddingRequestOutput, None, None]:
         """The vector of each text or list of token ids. With `truncate`, a text that is too long loses its end."""
-        settings = {"pooling": pooling, "dimensions": dimensions, "prompt_name": prompt_name, "model": adapter}
-        inputs = _each(prompts, int)
-        work = ((None, _embedding_call(prompt, truncate=truncate, **settings)) for prompt in inputs)
-        with contextlib.closing(self._run(self._numbered(work), inputs, on_error, use_tqdm)) as results:
+        settings = _embedding_settings(pooling, dimensions, prompt_name, adapter, truncate=truncate)
+        with contextlib.closing(self._embed(prompts, settings, on_error, use_tqdm)) as results:
             for (request_id, _), result in results:
                 if isinstance(result, InputError):
                     yield EmbeddingRequestOutput(request_id=request_id, error=result)
@@ -257,11 +261,9 @@ class LLM:
         """`embed`'s vectors as one NumPy array of float32, with a row for each text."""
         import numpy
 
-        settings = {"pooling": pooling, "dimensions": dimensions, "prompt_name": prompt_name, "model": adapter}
-        inputs = _each(prompts, int)
-        work = ((None, _embedding_call(prompt, truncate=truncate, **settings)) for prompt in inputs)
+        settings = _embedding_settings(pooling, dimensions, prompt_name, adapter, truncate=truncate)
         values, rows, cut = bytearray(), 0, 0
-        with contextlib.closing(self._run(self._numbered(work), inputs, "raise", use_tqdm)) as results:
+        with contextlib.closing(self._embed(prompts, settings, "raise", use_tqdm)) as results:
             for _, result in results:
                 values += base64.b64decode(result["embedding"])
                 rows += 1
@@ -372,6 +374,17 @@ class LLM:
     score = _collected(iter_score)
     classify = _collected(iter_classify)
     extract = _collected(iter_extract)
+
+    def _embed(
+        self, prompts: Prompt | Iterable[Prompt], settings: dict[str, Any], on_error: OnError, use_tqdm: bool
+    ) -> Generator[tuple[Any, Any], None, None]:
+        def message(prompt: Any) -> Message:
+            if (text := _text_or_ids(prompt)) is None:
+                return NOT_A_PROMPT
+            return {"op": "call", "url": "/v1/embeddings", "body": {"input": text} | settings}
+
+        inputs = _each(prompts, int)
+        return self._run(self._numbered((None, message(prompt)) for prompt in inputs), inputs, on_error, use_tqdm)
 
     def _run(
         self, work: Iterable[tuple[Any, Message]], inputs: Iterable[Any], on_error: OnError, use_tqdm: bool

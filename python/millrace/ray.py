@@ -18,6 +18,7 @@ from millrace._apply import Job
 from millrace._apply import apply as apply_job
 from millrace._arrow import ADDED_TYPES, plain_values, with_columns
 from millrace._engine import Message, engine_flags
+from millrace._llm import Pooling
 from millrace._outputs import decoded_vector, extracted_text
 from millrace._pool import BATCH_ROWS, BATCHES_AT_ONCE, Answerer, Pool
 from millrace._question import Labels, question_message
@@ -63,7 +64,7 @@ class _OneQuestion:
         labels: Labels | None = None,
         schema: Mapping[str, Any] | type | None = None,
         embed: bool = False,
-        pooling: Literal["last", "mean", "cls"] | None = None,
+        pooling: Pooling | None = None,
         max_tokens: int | None = None,
         temperature: float | None = None,
         top_p: float | None = None,
