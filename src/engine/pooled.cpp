@@ -8,6 +8,7 @@
 
 #include "text/normalizer.h"
 #include "text/text_model.h"
+#include "text/unicode.h"
 
 namespace millrace {
 namespace {
@@ -53,9 +54,8 @@ FramedText render_turns(const EngineView& engine, std::string instruction, const
     size_t bytes = 0;
     for (const Token token : own | std::views::reverse | std::views::take(excess))
       bytes += text.tokenizer().bytes(token).size();
-    size_t kept = last.size() - std::clamp<size_t>(bytes, 1, last.size());
-    while (kept > 0 && (last[kept] & 0xC0) == 0x80) --kept;
-    last.resize(kept);
+    const size_t first_dropped = last.size() - std::clamp<size_t>(bytes, 1, last.size());
+    last.resize(unicode::previous(last, first_dropped + 1));
     framed.cut_tokens += excess;
   }
 }

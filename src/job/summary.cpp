@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/json.h"
+#include "base/json_optional.h"
 #include "base/progress.h"
 
 namespace millrace {
@@ -129,7 +130,7 @@ void add_cascades_json(const JobSummary& summary, Json& json) {
                {"proxy_rows", proxy_rows},
                {"agreement_bound", bound},
                {"fit_seconds", summary.fit_seconds},
-               {"saved_seconds", summary.saved_seconds ? Json(*summary.saved_seconds) : Json()}});
+               {"saved_seconds", value_or_null(summary.saved_seconds)}});
 }
 
 }  // namespace

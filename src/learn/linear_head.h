@@ -22,7 +22,6 @@ class LinearHead {
   LinearHead(int labels, std::vector<float> weights) : labels_(labels), weights_(std::move(weights)) {}
 
   bool empty() const { return weights_.empty(); }
-  int labels() const { return labels_; }
   int width() const { return static_cast<int>(weights_.size()) / labels_ - 1; }
   const std::vector<float>& weights() const { return weights_; }  // [labels, width + 1]: the last is the bias.
 

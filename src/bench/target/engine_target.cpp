@@ -35,8 +35,9 @@ class EngineTarget : public Target {
     info_.generates = engine.can_generate;
     if (!engine.is_gpu) return;
     meter_.emplace(options.device.starts_with("cuda:") ? std::stoi(options.device.substr(5)) : 0);
+    if (!engine.can_generate) return;
     const auto checkpoint = open_checkpoint(fetch_model(options));
-    if (engine.can_generate) info_.roofline = roofline_of(read_model_spec(*checkpoint), engine);
+    info_.roofline = roofline_of(read_model_spec(*checkpoint), engine);
   }
 
   const TargetInfo& info() const override { return info_; }
