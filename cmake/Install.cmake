@@ -10,7 +10,7 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 install(TARGETS millrace COMPONENT runtime)
-install(FILES LICENSE README.md TYPE DOC COMPONENT runtime)
+install(FILES LICENSE README.md CHANGELOG.md CONTRIBUTING.md TYPE DOC COMPONENT runtime)
 install(DIRECTORY docs examples TYPE DOC COMPONENT runtime)
 
 # The binary prints its own completion scripts.
