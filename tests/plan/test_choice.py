@@ -25,7 +25,7 @@ def test_the_whole_catalogue_is_ranked_by_cost(plan):
     answer = plan(*BIG_JOB, "--deadline", "8h", "--min-score", "mmlu=0.6", "--license", "permissive")
     options = answer["options"]
     meeting = [option for option in options if option["meets_constraints"]]
-    assert len({option["model"] for option in options}) == 32 and len({option["gpu"] for option in options}) == 12
+    assert len({option["model"] for option in options}) == 34 and len({option["gpu"] for option in options}) == 12
     assert meeting == options[: len(meeting)] and meeting[0]["command"] in answer["text"]
     assert [option["cost"] for option in meeting] == sorted(option["cost"] for option in meeting)
     assert options[answer["fastest"]]["hours"] == min(option["hours"] for option in meeting) < meeting[0]["hours"]
