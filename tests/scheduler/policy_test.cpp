@@ -1,4 +1,5 @@
 // Admission and step sizes, in a simulation of Mistral 7B in FP8 on an H100.
+// The output head and prefill attention are left out, so this judges the policy and predicts no throughput.
 #include <gtest/gtest.h>
 
 #include <algorithm>
