@@ -37,6 +37,14 @@ void for_each_character(std::string_view text, OnCharacter on_character) {
   }
 }
 
+// Copies a text that is all printable ASCII, as most are, for a step that would change none of that.
+Normalizer::Step sparing_ascii(Normalizer::Step step) {
+  return [step = std::move(step)](std::string_view text, std::string& out) {
+    if (!std::ranges::all_of(text, [](char letter) { return letter >= ' ' && letter <= '~'; })) return step(text, out);
+    out += text;
+  };
+}
+
 void clean_controls(std::string_view text, std::string& out) {
   for_each_character(text, [&](char32_t code) {
     const bool is_blank = code == '\t' || code == '\n' || code == '\r';
@@ -82,10 +90,10 @@ std::string_view Normalizer::apply(std::string_view text, std::string& buffer) c
 }
 
 void add_bert_steps(const BertRules& rules, Normalizer& normalizer) {
-  if (rules.cleans) normalizer.add(clean_controls);
-  if (rules.spaces_ideographs) normalizer.add(space_ideographs);
-  if (rules.strips_accents) normalizer.add(unicode::append_nfd);
-  if (rules.strips_accents) normalizer.add(drop_accents);
+  if (rules.cleans) normalizer.add(sparing_ascii(clean_controls));
+  if (rules.spaces_ideographs) normalizer.add(sparing_ascii(space_ideographs));
+  if (rules.strips_accents) normalizer.add(sparing_ascii(unicode::append_nfd));
+  if (rules.strips_accents) normalizer.add(sparing_ascii(drop_accents));
   if (rules.lowers) normalizer.add(lower_case);
 }
 
