@@ -1,6 +1,8 @@
 #include "engine/embedding.h"
 
+#include <Eigen/Core>
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "model/pooled_head.h"
@@ -28,13 +30,18 @@ void Embedding::ask(const OutputRows& rows) {
 }
 
 void Embedding::commit(int /*part*/) {
-  const std::span<const double> part = readout().sums(answer_);
-  sum_.resize(part.size());
-  for (size_t i = 0; i < part.size(); ++i) sum_[i] += part[i];
+  std::span<const double> sum = readout().sums(answer_);
+  if (sequence_ != kNoSequence || !sum_.empty()) {
+    sum_.resize(sum.size());
+    std::ranges::transform(sum_, sum, sum_.begin(), std::plus());
+    sum = sum_;
+  }
   if (sequence_ != kNoSequence) return;
 
-  std::vector<float> mean(sum_.size());
-  for (size_t i = 0; i < sum_.size(); ++i) mean[i] = static_cast<float>(sum_[i] / pooled_.count);
+  // With an encoder, this thread's work for each text limits a GPU.
+  std::vector<float> mean(sum.size());
+  Eigen::ArrayXf::Map(mean.data(), std::ssize(mean)) =
+      (Eigen::ArrayXd::Map(sum.data(), std::ssize(sum)) / pooled_.count).cast<float>();
   std::vector<float> result = head_.apply(std::move(mean), task_.dimensions);
   const FinishReason finish = result.empty() ? FinishReason::error : FinishReason::stop;
   post_end(0, finish).embedding = std::move(result);

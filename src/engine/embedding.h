@@ -27,7 +27,7 @@ class Embedding final : public Task {
   RowRange pooled_;  // Positions.
   SequenceId sequence_ = kNoSequence;
   int answer_ = 0;
-  std::vector<double> sum_;  // [hidden_size]
+  std::vector<double> sum_;  // [hidden_size], for a text that takes more than one step.
 };
 
 }  // namespace millrace

@@ -172,8 +172,9 @@ void Runner::advance(const VisitPtr& visit) {
 void Runner::ask(Need need, const VisitPtr& visit) {
   const Digest flight{need.key.question.high ^ checksum_of(need.key.overflow, need.key.limit), need.key.question.low};
   {
-    const std::scoped_lock lock(mutex_);
-    std::vector<VisitPtr>& waiting = flights_[flight];
+    Flights& flights = flights_with(flight);
+    const std::scoped_lock lock(flights.mutex);
+    std::vector<VisitPtr>& waiting = flights.waiting[flight];
     waiting.push_back(visit);
     if (waiting.size() > 1) return;
   }
@@ -195,8 +196,9 @@ void Runner::ask(Need need, const VisitPtr& visit) {
 }
 
 void Runner::land(Digest flight, bool has_failed) {
-  std::unique_lock lock(mutex_);
-  const auto waiting = flights_.extract(flight);
+  Flights& flights = flights_with(flight);
+  std::unique_lock lock(flights.mutex);
+  const auto waiting = flights.waiting.extract(flight);
   lock.unlock();
   for (const VisitPtr& visit : waiting.mapped()) {
     if (has_failed) visit->has_failed = true;

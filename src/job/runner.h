@@ -60,6 +60,12 @@ class Runner {
     size_t operator()(const Digest& digest) const { return digest.low; }
   };
 
+  // The questions that are being asked, each with the rows that wait for it: equal ones are asked once.
+  struct alignas(64) Flights {
+    std::mutex mutex;
+    std::unordered_map<Digest, std::vector<VisitPtr>, DigestHash> waiting;
+  };
+
   // What one model has done in this run.
   struct Effort {
     int64_t answers = 0;
@@ -76,6 +82,7 @@ class Runner {
   std::optional<std::vector<PlannedRow>> order_window(RowNumber first);
   void advance(const VisitPtr& visit);
   void ask(Need need, const VisitPtr& visit);
+  Flights& flights_with(Digest flight) { return flights_[flight.high % flights_.size()]; }
   void land(Digest flight, bool has_failed);
   void leave(const Visit& visit, bool is_finished, bool has_failed);
   void finish_row(RowNumber index, bool has_failed);
@@ -93,10 +100,10 @@ class Runner {
   Pump* pump_ = nullptr;
   int64_t blank_rows_ = 0;
   double ordering_seconds_ = 0;
+  std::vector<Flights> flights_{64};  // Shared out by digest, so that threads seldom meet.
 
   mutable std::mutex mutex_;
   std::vector<bool> is_pending_;
-  std::unordered_map<Digest, std::vector<VisitPtr>, DigestHash> flights_;  // Equal questions are asked once.
   std::shared_ptr<Answerer> answerer_;
   double share_of_work_ = 0;  // Of a unit of PlannedRow::work in this window.
   JobProgress progress_;

@@ -4,14 +4,16 @@
 #include <utility>
 
 #include "ask/model_fit.h"
+#include "base/arithmetic.h"
 #include "base/json.h"
-#include "base/thread_pool.h"
 #include "engine/runtime.h"
 #include "job/identity.h"
 #include "job/tasks/columns.h"
 
 namespace millrace {
 namespace {
+
+constexpr size_t kRowsForThread = 64;
 
 // Which columns the output has depends on what each model was trained for.
 JobSpec fitted_to_models(JobSpec spec) {
@@ -67,11 +69,21 @@ size_t JobSource::batch_size(const SelectedRows& some, RowNumber first, RowNumbe
   return count;
 }
 
-// The threads last for one batch: idle ones would compete with an engine on the CPU.
+int JobSource::threads_for(size_t rows) {
+  return static_cast<int>(std::min<size_t>(row_thread_count(), 1 + rows / kRowsForThread));
+}
+
+// A thread takes neighbouring rows, which one read of the file gives it.
+void JobSource::in_runs(ThreadPool& pool, size_t count, const std::function<void(RowNumber)>& work) {
+  const size_t run = std::clamp<size_t>(count / pool.size() / 4, 1, kRowsForThread);
+  pool.parallel_for(static_cast<int64_t>(ceil_div(count, run)), [&](int64_t number, int) {
+    for (size_t row = number * run; row < std::min(count, (number + 1) * run); ++row) work(row);
+  });
+}
+
 void JobSource::in_parallel(size_t count, const std::function<void(RowNumber)>& work) {
-  constexpr size_t kRowsForThread = 64;
-  ThreadPool pool(static_cast<int>(std::min<size_t>(row_thread_count(), 1 + count / kRowsForThread)));
-  pool.parallel_for(static_cast<int64_t>(count), [&](int64_t i, int) { work(i); });
+  ThreadPool pool(threads_for(count));
+  in_runs(pool, count, work);
 }
 
 std::filesystem::path scratch_folder_of(const JobSpec& spec) {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/json_fwd.h"
+#include "base/thread_pool.h"
 #include "job/task.h"
 
 namespace millrace {
@@ -30,11 +31,11 @@ class JobSource {
       const SelectedRows& some, RowNumber first, RowNumber end, const Look& look, const Take& take,
       const std::function<bool()>& should_stop = [] { return false; }) const {
     std::vector<decltype(look(first))> results;
+    ThreadPool pool(threads_for(end - first));
     for (RowNumber at = first; at < end; at += results.size()) {
       if (should_stop()) return false;
-      results.clear();
       results.resize(batch_size(some, at, end));
-      in_parallel(results.size(), [&](RowNumber i) { results[i] = look(at + i); });
+      in_runs(pool, results.size(), [&](RowNumber i) { results[i] = look(at + i); });
       for (RowNumber i = 0; i < results.size(); ++i) take(at + i, results[i]);
     }
     return true;
@@ -48,6 +49,8 @@ class JobSource {
   std::unique_ptr<JobTask> task;
 
  private:
+  static int threads_for(size_t rows);
+  static void in_runs(ThreadPool& pool, size_t count, const std::function<void(RowNumber)>& work);
   size_t batch_size(const SelectedRows& some, RowNumber first, RowNumber end) const;
 
   std::unique_ptr<Json> identity_;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/thread_pool.h"
 #include "job/store/answer_store.h"
 #include "support/support.h"
 
@@ -97,6 +98,21 @@ TEST_F(ScratchStore, ARecordThatChangesUnderARunIsNotBelieved) {
   bytes[bytes.find("right", offset)] = 'l';
   File(journal.path(), O_WRONLY).append(bytes);
   EXPECT_TRUE(testing::fails_with([&] { store.find(key_of("a"), {}); }, "was changed"));
+}
+
+TEST_F(ScratchStore, WhatThreadsAddTogetherIsFoundAtOnceAndIsAllInTheFile) {
+  constexpr int kAnswers = 3000;
+  const auto text_of = [](int64_t i) { return std::to_string(i) + std::string(i % 13 * 500, 'x'); };
+  ThreadPool(8).parallel_for(kAnswers, [&](int64_t i, int) {
+    store.add(key_of(text_of(i)), text_answer(text_of(i)));
+    if (i % 3 == 0) {
+      EXPECT_EQ(found(store, key_of(text_of(i))), text_of(i));
+    }
+  });
+  Journal copy(journal.path(), Journal::Access::peek);
+  const AnswerStore reopened(copy);
+  EXPECT_EQ(reopened.size(), store.size());
+  for (int i = 0; i < kAnswers; ++i) ASSERT_EQ(found(reopened, key_of(text_of(i))), text_of(i));
 }
 
 TEST(Journal, ACutAtAnyByteLosesOnlyWhatFollows) {

@@ -84,11 +84,14 @@ void AnswerStore::load() {
 
 void AnswerStore::index(Digest question, uint64_t offset) {
   if (offset > kOffsetMask) fail("{} has reached the limit of 1 TiB", journal_.path().string());
+  {
+    const std::scoped_lock lock(mutex_of(question));
+    std::vector<uint64_t>& bucket = buckets_[question.high % kAnswerBuckets];
+    if (bucket.size() == bucket.capacity())
+      bucket.reserve(bucket.size() + bucket.size() / 8 + 3);  // Doubling would waste too much.
+    bucket.push_back((question.low & ~kOffsetMask) | offset);
+  }
   const std::scoped_lock lock(mutex_);
-  std::vector<uint64_t>& bucket = buckets_[question.high % kAnswerBuckets];
-  if (bucket.size() == bucket.capacity())
-    bucket.reserve(bucket.size() + bucket.size() / 8 + 3);  // Doubling would waste too much.
-  bucket.push_back((question.low & ~kOffsetMask) | offset);
   all_.insert(offset);
   last_offset_ = std::max(last_offset_, offset);
 }
@@ -101,7 +104,7 @@ bool AnswerStore::has_answers_after(uint64_t offset) const {
 std::optional<StoredAnswer> AnswerStore::find(const AnswerKey& key, const Lookup& lookup) const {
   std::vector<uint64_t> offsets;
   {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(mutex_of(key.question));
     for (const uint64_t entry : buckets_[key.question.high % kAnswerBuckets]) {
       if ((entry ^ key.question.low) <= kOffsetMask) offsets.push_back(entry & kOffsetMask);
     }
@@ -184,7 +187,7 @@ int64_t AnswerStore::keep_only(const AnswerSet& used, const AnswerSet& held, std
 }
 
 std::string answer_record(const AnswerKey& key, const Answer& answer) {
-  return fmt::format("answer {} {} {} {}", key.question.hex(), key.limit, key.overflow, encode_answer(answer));
+  return fmt::format("answer {} {} {} ", key.question.hex(), key.limit, key.overflow) + encode_answer(answer);
 }
 
 }  // namespace millrace

@@ -1,6 +1,7 @@
 // Answers by the content of their questions, kept in a journal. Memory holds eight bytes for each.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -83,13 +84,16 @@ class AnswerStore {
  private:
   void load();
   void index(Digest question, uint64_t offset);
+  std::mutex& mutex_of(Digest question) const { return bucket_mutexes_[question.high % bucket_mutexes_.size()]; }
 
   Journal& journal_;
   JournalHistory history_;
   int64_t damaged_records_ = 0;
 
+  std::vector<std::vector<uint64_t>> buckets_;          // Each entry is 24 more bits of the digest, and an offset.
+  mutable std::array<std::mutex, 256> bucket_mutexes_;  // Each for every 256th bucket.
+
   mutable std::mutex mutex_;
-  std::vector<std::vector<uint64_t>> buckets_;  // Each entry is 24 more bits of the digest, and an offset.
   AnswerSet all_;
   uint64_t last_offset_ = 0;
 };

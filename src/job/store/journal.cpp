@@ -10,7 +10,6 @@
 #include <cerrno>
 #include <charconv>
 #include <chrono>
-#include <condition_variable>
 #include <optional>
 #include <utility>
 
@@ -26,13 +25,19 @@ namespace {
 constexpr std::string_view kJournalMagic = "millrace-journal ";
 constexpr std::chrono::milliseconds kSyncInterval{500};
 constexpr size_t kChecksumDigits = 16;
+constexpr size_t kMostQueuedBytes = size_t{4} << 20;
 
 // A process that was killed keeps its lock until the system has torn it down, which with a GPU takes seconds.
 constexpr double kLockPatienceSeconds = 5;
 
 std::string first_journal_line(int format) { return fmt::format("{}{}\n", kJournalMagic, format); }
 
-std::string checked_line(std::string_view record) { return fmt::format("{:016x} {}\n", checksum_of(record), record); }
+std::string checked_line(std::string_view record) {
+  std::string line;
+  line.reserve(kChecksumDigits + record.size() + 2);
+  line.append(fmt::format("{:016x} ", checksum_of(record))).append(record) += '\n';
+  return line;
+}
 
 std::optional<std::string_view> checked_record(std::string_view line) {
   if (line.size() <= kChecksumDigits) return std::nullopt;
@@ -41,6 +46,15 @@ std::optional<std::string_view> checked_record(std::string_view line) {
   const bool is_number =
       std::from_chars(line.begin(), &line[kChecksumDigits], checksum, 16).ptr == &line[kChecksumDigits];
   return is_number && checksum == checksum_of(record) ? std::optional(record) : std::nullopt;
+}
+
+std::exception_ptr failure_of(const std::function<void()>& action) {
+  try {
+    action();
+    return nullptr;
+  } catch (...) {
+    return std::current_exception();
+  }
 }
 
 File open_locked(const std::filesystem::path& path, Journal::Access access, std::filesystem::perms most_open) {
@@ -132,29 +146,55 @@ int64_t Journal::replay(const std::function<bool(std::string_view, uint64_t)>& t
 
 uint64_t Journal::append(std::string_view record) {
   const std::string line = checked_line(record);
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
+  written_.wait(lock, [this] { return failure_ || queue_.size() < kMostQueuedBytes; });
   if (failure_) std::rethrow_exception(failure_);
-  try {
-    if (!std::exchange(has_appended_, true)) {
-      MILLRACE_CHECK(format_ == kJournalFormat && access_ == Access::write);
-      file_.truncate(end_);
-      if (end_ == 0) {
-        file_.append(first_journal_line(kJournalFormat));
-        end_ = file_.size();
-        if (!path_.empty()) sync_folder_of(path_);
-      }
-      if (!path_.empty()) start_syncing();
-    }
-    file_.append(line);
-  } catch (const Error&) {
-    failure_ = std::current_exception();
-    throw;
+  if (!std::exchange(has_appended_, true)) failure_ = failure_of([this] { start_appending(); });
+  if (failure_) std::rethrow_exception(failure_);
+  queue_ += line;
+  const uint64_t offset = end_.fetch_add(line.size());
+  if (unwritten_from_ == kAllWritten) write_queue(lock);
+  return offset;
+}
+
+void Journal::start_appending() {
+  MILLRACE_CHECK(format_ == kJournalFormat && access_ == Access::write);
+  file_.truncate(end_);
+  if (end_ == 0) {
+    file_.append(first_journal_line(kJournalFormat));
+    end_ = file_.size();
+    if (!path_.empty()) sync_folder_of(path_);
   }
-  is_dirty_ = true;
-  return end_.fetch_add(line.size());
+  if (!path_.empty()) start_syncing();
+}
+
+// The other threads go on meanwhile, and all that they add takes one more call of the system.
+void Journal::write_queue(std::unique_lock<std::mutex>& lock) {
+  while (!queue_.empty() && !failure_) {
+    unwritten_from_ = end_ - queue_.size();
+    writing_.swap(queue_);
+    written_.notify_all();
+    lock.unlock();
+    const std::exception_ptr failure = failure_of([this] { file_.append(writing_); });
+    writing_.clear();
+    lock.lock();
+    if (!failure_) failure_ = failure;
+    is_dirty_ = true;
+  }
+  if (!failure_) unwritten_from_ = kAllWritten;
+  written_.notify_all();
+  if (failure_) std::rethrow_exception(failure_);
+}
+
+void Journal::await_written(uint64_t end) const {
+  if (end <= unwritten_from_) return;
+  std::unique_lock lock(mutex_);
+  written_.wait(lock, [&] { return failure_ || end <= unwritten_from_; });
+  if (failure_) std::rethrow_exception(failure_);
 }
 
 std::string Journal::read(uint64_t offset) const {
+  await_written(offset + 1);
   std::string line;
   size_t end = std::string::npos;
   for (size_t size = usual_record_bytes_; end == std::string::npos; size *= 4) {
@@ -171,6 +211,7 @@ std::string Journal::read(uint64_t offset) const {
 }
 
 void Journal::sync() {
+  await_written(end_);
   if (!path_.empty()) file_.sync();
   // The system reports a failed write once, and perhaps to the other thread.
   const std::scoped_lock lock(mutex_);
@@ -207,12 +248,7 @@ void Journal::start_syncing() {
       pause.wait_for(lock, stop, kSyncInterval, [] { return false; });
       if (!std::exchange(is_dirty_, false)) continue;
       lock.unlock();
-      std::exception_ptr failure;
-      try {
-        file_.sync();
-      } catch (const Error&) {
-        failure = std::current_exception();
-      }
+      const std::exception_ptr failure = failure_of([this] { file_.sync(); });
       lock.lock();
       if (!failure_) failure_ = failure;
     }

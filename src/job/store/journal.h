@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <cstdint>
 #include <exception>
 #include <filesystem>
@@ -42,7 +43,8 @@ class Journal {
   // are not, less a torn last one. It comes before any `append`.
   int64_t replay(const std::function<bool(std::string_view record, uint64_t offset)>& take);
 
-  // These are safe on any thread. A record survives the process at once, and a power cut within a second.
+  // These are safe on any thread. A record is written at once or, if another thread is writing, by that thread
+  // next. From then on it survives the process, and within a second a power cut.
   uint64_t append(std::string_view record);  // Returns its offset.
   std::string read(uint64_t offset) const;   // Throws unless it is whole and has its checksum.
   void sync();
@@ -56,6 +58,9 @@ class Journal {
  private:
   void open();
   void read_first_line();
+  void start_appending();
+  void write_queue(std::unique_lock<std::mutex>& lock);
+  void await_written(uint64_t end) const;
   void start_syncing();
 
   std::filesystem::path path_;
@@ -66,7 +71,13 @@ class Journal {
   std::string defect_;
   mutable std::atomic<size_t> usual_record_bytes_ = 256;
 
-  std::mutex mutex_;
+  static constexpr uint64_t kAllWritten = UINT64_MAX;
+
+  mutable std::mutex mutex_;
+  mutable std::condition_variable written_;
+  std::string queue_;  // Lines that came during a write.
+  std::string writing_;
+  std::atomic<uint64_t> unwritten_from_ = kAllWritten;
   std::atomic<uint64_t> end_ = 0;
   bool has_appended_ = false;
   bool is_dirty_ = false;
