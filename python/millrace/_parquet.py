@@ -8,6 +8,7 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from decimal import Decimal
 from typing import Any, BinaryIO
 
@@ -51,6 +52,7 @@ def _writer(output: BinaryIO, schema: Any) -> Any:
     if VECTOR in schema.types:
         others = [field.name for field in schema if field.type != VECTOR]
         options = {"compression": dict.fromkeys(others, "zstd"), "use_dictionary": others, "write_statistics": others}
+        options["write_batch_size"] = 1 << 16  # It counts values, and the usual 1,024 are only a few rows.
     return pq.ParquetWriter(_Pipe(output), schema, **options)
 
 
@@ -164,7 +166,10 @@ def _read_vectors(values: BinaryIO, lengths: list[list[int | None]]) -> list[Any
     """The next vectors, as a column for each list of lengths."""
     in_turn = list(itertools.chain.from_iterable(zip(*lengths, strict=True)))
     ends = list(itertools.accumulate((length or 0 for length in in_turn), initial=0))
-    floats = pa.Array.from_buffers(pa.float32(), ends[-1], [None, pa.py_buffer(values.read(4 * ends[-1]))])
+    data = values.read(4 * ends[-1])
+    if len(data) < 4 * ends[-1]:
+        raise ValueError("the vectors end early")
+    floats = pa.Array.from_buffers(pa.float32(), ends[-1], [None, pa.py_buffer(data)])
     vectors = pa.ListArray.from_arrays(pa.array(ends, pa.int32()), floats, mask=pa.array([not n for n in in_turn]))
     columns = len(lengths)
     return [vectors[column::columns] for column in range(columns)]
@@ -212,7 +217,7 @@ class _SourceRows:
         return pa.concat_batches([self._batch.slice(number - self._start, 1) for number in numbers])
 
 
-def write(output: BinaryIO, lines: BinaryIO, rows: BinaryIO, vectors: BinaryIO, *sources: BinaryIO) -> None:
+def write(output: BinaryIO, vectors: BinaryIO, lines: BinaryIO, rows: BinaryIO, *sources: BinaryIO) -> None:
     columns = {str(key): column for key, column in enumerate(json.loads(lines.readline()))}
     for column, letter in zip(columns.values(), rows.read(len(columns)), strict=True):
         if letter == ord("s"):
@@ -234,14 +239,16 @@ def write(output: BinaryIO, lines: BinaryIO, rows: BinaryIO, vectors: BinaryIO, 
     schema = pa.schema([fields[key].with_name(column["name"]) for key, column in columns.items()], metadata)
     numbers = array.array("I", rows.read())
     originals = _SourceRows(tables, list(copied.values()))
-    with _writer(output, schema) as writer:
+    with _writer(output, schema) as writer, ThreadPoolExecutor(1) as encoder:
         done = 0
+        written: Future[None] = encoder.submit(lambda: None)
         for built in _built_groups(lines, vectors, kinds, is_plain):
             taken = originals.take(numbers[done : done + len(built)]) if copied else {}
-            writer.write_table(
-                pa.table([taken[copied[key]] if key in copied else built[key] for key in columns], schema=schema)
-            )
+            group = pa.table([taken[copied[key]] if key in copied else built[key] for key in columns], schema=schema)
+            written.result()
+            written = encoder.submit(writer.write_table, group)  # While the next one is read.
             done += len(built)
+        written.result()
 
 
 def join(output: BinaryIO, *parts: BinaryIO) -> None:

@@ -86,9 +86,9 @@ class RayAnswerer final : public Answerer {
 
  private:
   std::string more() {
-    std::optional<std::string> bytes = driver_.read();
+    const std::optional<std::string_view> bytes = driver_.read();
     if (!bytes) fail("Ray's driver ended before the job did");
-    return std::move(*bytes);
+    return std::string(*bytes);
   }
 
   void read_answers(const std::stop_token& stop) {

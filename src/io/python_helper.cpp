@@ -11,12 +11,17 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
+#include <future>
+#include <tuple>
+#include <utility>
 
 #include "base/error.h"
 #include "base/version.h"
 
 namespace millrace {
 namespace {
+
+constexpr int kPipeBytes = 1 << 20;
 
 // With -m, a json.py or ray.py in the current folder would be imported in place of the real one.
 constexpr const char* kHelperProgram =
@@ -48,6 +53,26 @@ int spawn_with(std::vector<std::string> arguments, const std::vector<int>& descr
   return status;
 }
 
+// It is no failure here if the reader leaves: that has its own reason to tell.
+void feed_pipe(File pipe, const ByteSource& source) {
+  struct ReaderHasLeft : std::exception {};
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  try {
+    source([&](std::string_view bytes) {
+      try {
+        pipe.append(bytes);
+      } catch (const Error&) {
+        throw ReaderHasLeft();
+      }
+    });
+  } catch (const ReaderHasLeft&) {
+    return;
+  }
+}
+
 }  // namespace
 
 void require_python(std::string_view need, std::string_view extra) {
@@ -60,11 +85,11 @@ void require_python(std::string_view need, std::string_view extra) {
 
 PythonHelper::PythonHelper(const std::string& action, const std::vector<const File*>& files,
                            const std::filesystem::path& scratch_folder)
-    : complaint_(File::scratch(scratch_folder)), buffer_(size_t{1} << 20, '\0') {
+    : complaint_(File::scratch(scratch_folder)), buffer_(kPipeBytes, '\0') {
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) fail("cannot start Python: {}", system_error_text());
   output_ = ends[0];
-  fcntl(output_, F_SETPIPE_SZ, static_cast<int>(buffer_.size()));
+  fcntl(output_, F_SETPIPE_SZ, kPipeBytes);
   std::vector<int> descriptors = {ends[1], complaint_.descriptor()};
   for (const File* file : files) descriptors.push_back(file->descriptor());
   const std::string python = python_interpreter();
@@ -90,12 +115,12 @@ int PythonHelper::wait_for_exit() {
   return status;
 }
 
-std::optional<std::string> PythonHelper::read() {
+std::optional<std::string_view> PythonHelper::read() {
   pollfd ready{.fd = output_, .events = POLLIN};
   if (poll(&ready, 1, 100) <= 0) return "";
   const ssize_t count = ::read(output_, buffer_.data(), buffer_.size());
   if (count < 0 && errno != EINTR) fail("cannot read from Python: {}", system_error_text());
-  if (count != 0) return buffer_.substr(0, std::max<ssize_t>(count, 0));
+  if (count != 0) return std::string_view(buffer_).substr(0, std::max<ssize_t>(count, 0));
 
   const int status = wait_for_exit();
   if (status == 0) return std::nullopt;
@@ -105,7 +130,25 @@ std::optional<std::string> PythonHelper::read() {
 }
 
 void PythonHelper::read_all(const std::function<void(std::string_view)>& consume) {
-  while (const std::optional<std::string> bytes = read()) consume(*bytes);
+  while (const std::optional<std::string_view> bytes = read()) consume(*bytes);
+}
+
+void pipe_through_python(const std::string& action, const ByteSource& source, std::vector<const File*> files,
+                         const std::filesystem::path& scratch_folder, const ByteSink& sink) {
+  std::future<void> fed;
+  try {
+    auto [helpers_end, own_end] = File::pipe();
+    fcntl(own_end.descriptor(), F_SETPIPE_SZ, kPipeBytes);
+    files.insert(files.begin(), &helpers_end);
+    PythonHelper helper(action, files, scratch_folder);
+    std::ignore = File(std::move(helpers_end));  // Or a write would wait for ever once the helper has gone.
+    fed = std::async(std::launch::async, feed_pipe, std::move(own_end), std::cref(source));
+    helper.read_all(sink);
+  } catch (...) {
+    if (fed.valid()) fed.get();  // If the source failed, that is why the helper did.
+    throw;
+  }
+  fed.get();
 }
 
 }  // namespace millrace

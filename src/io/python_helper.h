@@ -28,7 +28,8 @@ class PythonHelper {
   PythonHelper& operator=(const PythonHelper&) = delete;
 
   // More of its output: empty if none came for a tenth of a second, and nothing at the end. Throws if it failed.
-  std::optional<std::string> read();
+  // It is valid until the next call.
+  std::optional<std::string_view> read();
   void read_all(const std::function<void(std::string_view)>& consume);
 
  private:
@@ -39,5 +40,11 @@ class PythonHelper {
   int output_ = -1;
   pid_t process_ = 0;
 };
+
+using ByteSource = std::function<void(const ByteSink&)>;
+
+// Runs a helper whose first file is a pipe, into which `source` writes on a thread of its own.
+void pipe_through_python(const std::string& action, const ByteSource& source, std::vector<const File*> files,
+                         const std::filesystem::path& scratch_folder, const ByteSink& sink);
 
 }  // namespace millrace

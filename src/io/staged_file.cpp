@@ -38,9 +38,12 @@ StagedFile::~StagedFile() {
 void StagedFile::append(std::string_view bytes) {
   constexpr size_t kBufferBytes = size_t{1} << 20;
   digester_.add(bytes);
-  buffer_ += bytes;
-  if (buffer_.size() < kBufferBytes) return;
+  if (buffer_.size() + bytes.size() < kBufferBytes) {
+    buffer_ += bytes;
+    return;
+  }
   file_.append(buffer_);
+  file_.append(bytes);
   buffer_.clear();
   sync_file_range(file_.descriptor(), 0, 0, SYNC_FILE_RANGE_WRITE);  // A hint, so that `seal` has less to wait for.
 }

@@ -125,23 +125,18 @@ OutputFacts JobOutput::render(const JobSource& source, Rendering& rendering, con
       if (!errors_.empty()) errors(row.errors);
     });
   } else {
-    const fs::path folder = scratch_folder_of(source.spec);
-    WrittenTable table{File::scratch(folder), File::scratch(folder)};
-    std::string vectors;
-    const auto flush = [&] {
-      table.bytes.append(buffer);
-      table.vectors.append(vectors);
-      buffer.clear();
-      vectors.clear();
-    };
+    // Vectors are most of the bytes, and the journal has them already.
+    std::vector<uint64_t> vectors;
+    WrittenTable table{.bytes = File::scratch(scratch_folder_of(source.spec)),
+                       .vectors = [&](const ByteSink& sink) { rendering.emit_vectors(vectors, sink); }};
     rendering.emit_rest([&](RowNumber number, const RenderedRow& row) {
       table.rows.push_back(number);
+      vectors.insert(vectors.end(), row.vectors.begin(), row.vectors.end());
       buffer += row.output;
-      vectors += row.vectors;
-      if (buffer.size() + vectors.size() > size_t{1} << 20) flush();
+      if (buffer.size() > size_t{1} << 20) table.bytes.append(std::exchange(buffer, {}));
       if (!errors_.empty()) errors(row.errors);
     });
-    flush();
+    table.bytes.append(buffer);
     writer->pack(table, output);
   }
   facts.rows = rendering.counts().finished_rows;

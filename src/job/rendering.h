@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 
 #include "job/source.h"
 #include "job/summary.h"
@@ -18,6 +19,9 @@ class Rendering {
   // Both go on from where the last call ended. The first stops at a row that is unfinished; the second passes over it.
   void emit_ready(const Emit& emit);
   void emit_rest(const Emit& emit);
+
+  // The FP32 values of those that RenderedRow::vectors names, one after another.
+  void emit_vectors(std::span<const uint64_t> offsets, const ByteSink& sink) const;
 
   const RowCounts& counts() const { return counts_; }
   const AnswerSet& used() const { return used_; }

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "io/python_helper.h"
 #include "table/input.h"
 
 namespace millrace {
@@ -52,8 +53,8 @@ struct WrittenRow {
 // What a format that needs packing is packed from.
 struct WrittenTable {
   File bytes;                   // The header and the rows.
-  File vectors;                 // FP32 values, row after row and then column after column.
   std::vector<RowNumber> rows;  // In the input.
+  ByteSource vectors;           // FP32 values, row after row and then column after column. Safe on any thread.
 };
 
 // Const members are safe on any thread.

@@ -131,6 +131,33 @@ def test_columns_of_vectors_with_gaps_are_as_in_json_lines(shop):
         assert table[name].to_pylist() == [row[name] and np.float32(row[name]).tolist() for row in rows]
 
 
+def embed_many(shop, output):
+    """More bytes of vectors than a row group or a pipe holds, of which few have to be computed."""
+    shop.write_csv("in.csv", [["text"], *([n * n % 101] for n in range(70_000))])
+    flags = ["--prompt", "{text}", "--embed", "--pooling=last", "--journal", "many.journal"]
+    return shop.start("in.csv", output, *flags)
+
+
+def test_vectors_stay_with_their_rows_across_row_groups(shop):
+    process = embed_many(shop, "out.parquet")
+    process.communicate()
+    assert process.returncode == 0 and pq.ParquetFile(shop / "out.parquet").num_row_groups > 1
+    table = pq.read_table(shop / "out.parquet")
+    vectors = table["output"].combine_chunks().flatten().to_numpy().reshape(70_000, 64)
+    assert (vectors == vectors[np.arange(70_000) % 101]).all()
+    assert len(np.unique(vectors[:101], axis=0)) == len(table["text"].unique())
+
+
+def test_a_helper_that_dies_among_the_vectors_leaves_no_output(shop, build_dir, monkeypatch):
+    python = shop / "python"
+    python.write_text('#!/bin/sh\n[ "$4" = check-parquet ] || { sleep 0.2; kill -9 $$; }\n')
+    python.chmod(0o755)
+    monkeypatch.setenv("MILLRACE_PYTHON", str(python))
+    process = embed_many(Workshop(build_dir / "millrace", shop.model, shop.folder), "out.parquet")
+    assert "was ended by signal 9" in process.communicate()[1]
+    assert process.returncode == 1 and not (shop / "out.parquet").exists()
+
+
 def test_extracted_json_is_text_and_an_empty_table_keeps_its_columns(shop):
     (shop / "schema.json").write_text('{"enum": ["yes"]}')
     pq.write_table(TYPED.slice(0, 1), shop / "one.parquet")

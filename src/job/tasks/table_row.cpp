@@ -134,6 +134,7 @@ class RowWalk {
                                                            : ask(index, column.question, std::move(values));
     if (!answer) return ColumnState::waiting;
     result.answer = std::move(*answer);
+    if (std::holds_alternative<std::vector<float>>(result.answer.value)) result.offset = trail_.uses.back().offset;
     return result.answer.error ? ColumnState::failed : ColumnState::done;
   }
 

@@ -28,7 +28,8 @@ Digest digest_of_roots(const TableRow& row, std::span<const ValuePath> roots);
 
 struct ColumnResult {
   enum class State : uint8_t { waiting, skipped, failed, done } state = State::waiting;
-  Answer answer;  // It has no error where the failure is another column's.
+  Answer answer;        // It has no error where the failure is another column's.
+  uint64_t offset = 0;  // Of the answer in the store, if it is a vector.
   int chunks = 1;
   bool is_proxys = false;
 };

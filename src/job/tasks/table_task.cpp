@@ -97,10 +97,10 @@ class TableTask final : public JobTask {
   const TableWriter* writer() const override { return writer_.get(); }
 
  private:
-  std::string cell_json(const ColumnResult& result, Field field, std::string& vectors) const {
+  std::string cell_json(const ColumnResult& result, Field field, std::vector<uint64_t>& vectors) const {
     const auto* vector = std::get_if<std::vector<float>>(&result.answer.value);
     if (vector == nullptr || field != Field::value || !writer_->keeps_vectors_apart()) return field_json(result, field);
-    vectors.append(reinterpret_cast<const char*>(vector->data()), sizeof(float) * vector->size());
+    vectors.push_back(result.offset);
     return std::to_string(vector->size());
   }
 

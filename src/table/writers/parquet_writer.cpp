@@ -1,7 +1,7 @@
 // Parquet, which pyarrow writes. It copies the columns of Parquet inputs itself, with their types, and gets the others
 // as lines of JSON whose keys are the columns' numbers, after a line that describes all columns. A second file has a
-// letter for each column, s if it holds only strings, and then the rows' numbers in the input. A third has the
-// vectors' values.
+// letter for each column, s if it holds only strings, and then the rows' numbers in the input. The vectors'
+// values come through a pipe.
 #include <fmt/format.h>
 
 #include <atomic>
@@ -55,8 +55,8 @@ class ParquetWriter final : public TableWriter {
     for (const std::atomic<bool>& flag : holds_json_) numbers.append(flag ? "j" : "s");
     numbers.append({reinterpret_cast<const char*>(table.rows.data()), sizeof(RowNumber) * table.rows.size()});
     std::vector<const File*> files = input_.parquet_files();
-    files.insert(files.begin(), {&table.bytes, &numbers, &table.vectors});
-    PythonHelper("write-parquet", files, scratch_folder_).read_all(sink);
+    files.insert(files.begin(), {&table.bytes, &numbers});
+    pipe_through_python("write-parquet", table.vectors, files, scratch_folder_, sink);
   }
 
  private:
