@@ -3,6 +3,7 @@
 #include <Eigen/Core>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "formats/checkpoint.h"
 #include "formats/stored_tensor.h"
@@ -17,8 +18,11 @@ Eigen::Map<const Eigen::ArrayXf> as_array(const std::vector<float>& values) {
 }
 
 void apply_curve(HeadCurve curve, std::vector<float>& values) {
-  if (curve == HeadCurve::unit_length)
-    as_array(values) /= static_cast<float>(as_array(values).cast<double>().matrix().norm());
+  if (curve == HeadCurve::unit_length) {
+    const auto square = [](double x) { return x * x; };  // Eigen's widening cast takes five times as long.
+    const double squares = std::transform_reduce(values.begin(), values.end(), 0.0, std::plus(), square);
+    as_array(values) /= static_cast<float>(std::sqrt(squares));
+  }
   if (curve == HeadCurve::tanh) std::ranges::transform(values, values.begin(), [](float x) { return std::tanh(x); });
   if (curve == HeadCurve::relu) std::ranges::replace_if(values, [](float x) { return x < 0; }, 0.0F);
   if (curve != HeadCurve::gelu) return;
