@@ -40,9 +40,12 @@ Pump::Ticket Pump::ask(Inquiry inquiry, Then then) {
   lock.unlock();
 
   const auto sink = [mailbox = mailbox_, ticket](Answerer::Conclude conclude) {
-    const std::scoped_lock posting(mailbox->mutex);
+    std::unique_lock posting(mailbox->mutex);
+    const bool is_first = mailbox->answered.empty();
     mailbox->answered.emplace_back(ticket, std::move(conclude));
-    mailbox->work_arrived.notify_one();
+    posting.unlock();
+    // Waking a thread is slow, and an engine has only one to call sinks. So each that is woken wakes the next.
+    if (is_first) mailbox->work_arrived.notify_one();
   };
   Answerer::Cancel cancel;
   try {
@@ -90,7 +93,6 @@ bool Pump::run(size_t count, const std::function<void(size_t)>& start, const std
 // Answers come before new rows, and all that have arrived are delivered before a thread leaves.
 void Pump::work() {
   std::unique_lock lock(mailbox_->mutex);
-  const auto has_work = [this] { return !mailbox_->answered.empty() || can_start(); };
   while (true) {
     mailbox_->work_arrived.wait(lock, [&] { return is_closing_ || has_work(); });
     if (is_closing_ && mailbox_->answered.empty()) return;
@@ -110,17 +112,22 @@ void Pump::work() {
 void Pump::work_once(std::unique_lock<std::mutex>& lock) {
   if (mailbox_->answered.empty()) {
     const size_t index = next_++;
-    if (can_start()) mailbox_->work_arrived.notify_one();
-    lock.unlock();
+    pass_on(lock);
     (*start_)(index);
   } else {
     const auto [ticket, conclude] = std::move(mailbox_->answered.front());
     mailbox_->answered.pop_front();
     const auto entry = open_.extract(ticket);
-    lock.unlock();
+    pass_on(lock);
     if (entry) entry.mapped().then(answer_of(conclude));
   }
   lock.lock();
+}
+
+void Pump::pass_on(std::unique_lock<std::mutex>& lock) {
+  const bool has_more = has_work();
+  lock.unlock();
+  if (has_more) mailbox_->work_arrived.notify_one();
 }
 
 void Pump::close() {

@@ -50,9 +50,11 @@ class Pump {
   };
 
   bool can_start() const { return !is_closing_ && !failure_ && next_ < count_ && answerer_.has_room(); }
+  bool has_work() const { return !mailbox_->answered.empty() || can_start(); }
   bool is_done() const { return next_ == count_ && open_.empty() && busy_threads_ == 0; }
   void work();
   void work_once(std::unique_lock<std::mutex>& lock);
+  void pass_on(std::unique_lock<std::mutex>& lock);  // Unlocks, and wakes another thread if there is work for it.
   void close();
 
   Answerer& answerer_;
