@@ -26,17 +26,28 @@ namespace {
   std::_Exit(static_cast<int>(code));
 }
 
-// For one model's turn.
+Progress bar_for(const JobProgress& start) {
+  const Errand& errand = start.errand;
+  if (errand.kind == Errand::Kind::proxy) return {"Running the proxy", errand.wanted, "rows", errand.answers};
+  if (errand.kind == Errand::Kind::teacher) return {"Training and auditing the proxy", 0, "rows", errand.answers};
+  return {start.turn > 1 ? fmt::format("Running model {}", start.turn) : "Running", start.rows, "rows",
+          start.passed_rows};
+}
+
+Usage usage_since(const Usage& start, const Usage& now) {
+  return {now.prompt_tokens - start.prompt_tokens, now.cached_tokens - start.cached_tokens,
+          now.output_tokens - start.output_tokens};
+}
+
+// For one model's turn, or for a cascade's errand within it.
 class JobProgressBar {
  public:
   JobProgressBar(const JobProgress& start, std::optional<double> price_per_hour)
-      : price_per_hour_(price_per_hour),
-        bar_(start.turn > 1 ? fmt::format("Running model {}", start.turn) : "Running", start.rows, "rows",
-             start.passed_rows) {}
+      : price_per_hour_(price_per_hour), usage_before_(start.turn_usage), bar_(bar_for(start)) {}
 
   void update(const JobProgress& progress) {
-    const Activity activity =
-        progress.activity.value_or(Activity{progress.turn_usage});  // It counts unfinished rows too.
+    Activity activity = progress.activity.value_or(Activity{progress.turn_usage});  // It counts unfinished rows too.
+    activity.usage = usage_since(usage_before_, activity.usage);
     const double seconds = clock_.seconds();
     const auto rate = [&](int64_t tokens) { return format_count(std::llround(static_cast<double>(tokens) / seconds)); };
     std::string note =
@@ -44,12 +55,14 @@ class JobProgressBar {
     if (price_per_hour_) note += ", cost " + format_cost(progress.job_seconds, *price_per_hour_);
     if (progress.failed_rows > 0) note += fmt::format(", {} failed", format_count(progress.failed_rows));
     bar_.set_note(std::move(note));
+    if (progress.errand.kind != Errand::Kind::none) return bar_.set_done(progress.errand.answers);
     if (progress.share_done > 0) {
       // Rows end in waves, so the tokens of those that are still running count too.
       const auto effort = [](const Usage& usage) {
         return static_cast<double>(1 + usage.prompt_tokens - usage.cached_tokens + 2 * usage.output_tokens);
       };
-      const double by_tokens = progress.share_done * effort(activity.usage) / effort(progress.turn_usage);
+      const double by_tokens =
+          progress.share_done * effort(activity.usage) / effort(usage_since(usage_before_, progress.turn_usage));
       // The rows that end first are the short ones, which flatters that. So a running row counts as half done at most.
       const auto open_rows = static_cast<double>(std::max<int64_t>(progress.rows - progress.passed_rows, 1));
       const double running = (1 - progress.share_done) * std::min(1.0, activity.running / open_rows);
@@ -61,6 +74,7 @@ class JobProgressBar {
 
  private:
   std::optional<double> price_per_hour_;
+  Usage usage_before_;
   Progress bar_;
   Stopwatch clock_;
 };
@@ -164,12 +178,12 @@ void JobRun::run_rows(Job& job, const Open& open) {
   };
   try {
     std::optional<JobProgressBar> bar;
-    int turn = 0;
+    std::pair stage(0, Errand::Kind::none);
     control.should_stop = [&] {
       const JobProgress progress = job.progress();
       if (progress_descriptor_ >= 0) {
         dprintf(progress_descriptor_, "%s\n", fmt::format("{} {}", progress.passed_rows, progress.rows).c_str());
-      } else if (progress.turn != std::exchange(turn, progress.turn)) {
+      } else if (const std::pair now(progress.turn, progress.errand.kind); now != std::exchange(stage, now)) {
         bar.emplace(progress, price_per_hour);
       }
       if (bar) bar->update(progress);

@@ -46,6 +46,7 @@ void Runner::turn_to(size_t model) {
   progress_.passed_rows = progress_.finished_rows;
   progress_.share_done = 0;
   progress_.turn_usage = {};
+  progress_.errand = {};
 }
 
 void Runner::start_loading() {
@@ -109,24 +110,33 @@ bool Runner::take_turn(size_t model) {
 
 bool Runner::take_cascade_turn(const Turn& turn) {
   if (!lookup_.starts_cascades) return true;
-  const std::optional<CascadeWork> work =
-      decide_cascade(source_, *turn.cascade, store_, lookup_, std::bind_front(&Runner::obtain, this), begin_);
+  const std::optional<CascadeWork> work = decide_cascade(source_, *turn.cascade, store_, lookup_,
+                                                         std::bind_front(&Runner::obtain, this, turn.model), begin_);
   if (work) cascades_.emplace_back(turn.model, *work);
+  const std::scoped_lock lock(mutex_);
+  progress_.errand = {};
   return work.has_value();
 }
 
-bool Runner::obtain(size_t model, size_t count, const std::function<Need(size_t)>& need_at) {
+bool Runner::obtain(size_t teacher, size_t model, size_t count, const std::function<Need(size_t)>& need_at) {
   size_t first = 0;
   while (first < count && store_.find(need_at(first).key, lookup_)) ++first;
   if (first == count) return !control_->should_stop();
   turn_to(model);
-  return await_answerer() && pump(count - first, [&](size_t at) {
-           const auto visit = std::make_shared<Visit>();
-           visit->is_errand = true;
-           ask(need_at(first + at), visit);
-           const std::scoped_lock lock(mutex_);
-           progress_.passed_rows = std::min(progress_.passed_rows + 1, progress_.rows);
-         });
+  if (!await_answerer()) return false;
+  {
+    const std::scoped_lock lock(mutex_);
+    const Errand::Kind kind = model == teacher ? Errand::Kind::teacher : Errand::Kind::proxy;
+    if (progress_.errand.kind != kind) progress_.errand = {kind};
+    if (model != teacher) progress_.errand.wanted += static_cast<int64_t>(count - first);
+  }
+  return pump(count - first, [&](size_t at) {
+    const auto visit = std::make_shared<Visit>();
+    visit->is_errand = true;
+    ask(need_at(first + at), visit);
+    const std::scoped_lock lock(mutex_);
+    progress_.passed_rows = std::min(progress_.passed_rows + 1, progress_.rows);
+  });
 }
 
 std::optional<std::vector<PlannedRow>> Runner::order_window(RowNumber first) {
@@ -202,6 +212,10 @@ void Runner::land(Digest flight, bool has_failed) {
   lock.unlock();
   for (const VisitPtr& visit : waiting.mapped()) {
     if (has_failed) visit->has_failed = true;
+    if (visit->is_errand) {
+      const std::scoped_lock counting(mutex_);
+      ++progress_.errand.answers;
+    }
     if (visit->is_errand || --visit->awaited > 0) continue;
     visit->ends_with_these ? leave(*visit, true, visit->has_failed) : advance(visit);
   }

@@ -24,6 +24,15 @@ struct RunControl {
   bool background = false;
 };
 
+// What a cascade has a model do before any row can be finished.
+struct Errand {
+  enum class Kind { none, proxy, teacher };
+
+  Kind kind = Kind::none;
+  int64_t answers = 0;
+  int64_t wanted = 0;  // 0 for the large model, since each round shows only whether another is needed.
+};
+
 struct JobProgress {
   int64_t rows = 0;
   int64_t finished_rows = 0;  // Earlier runs' and failed ones included.
@@ -37,6 +46,7 @@ struct JobProgress {
   int64_t passed_rows = 0;  // It has nothing more to do for these.
   double share_done = 0;    // With each row weighed by its size.
   Usage turn_usage;
+  Errand errand;
   std::optional<Activity> activity;
 };
 
@@ -78,7 +88,7 @@ class Runner {
   void start_loading();
   bool await_answerer();
   bool pump(size_t count, const std::function<void(size_t)>& start);
-  bool obtain(size_t model, size_t count, const std::function<Need(size_t)>& need_at);
+  bool obtain(size_t teacher, size_t model, size_t count, const std::function<Need(size_t)>& need_at);
   std::optional<std::vector<PlannedRow>> order_window(RowNumber first);
   void advance(const VisitPtr& visit);
   void ask(Need need, const VisitPtr& visit);
