@@ -1,7 +1,7 @@
 """Measures cascades on Banking77. A server on this machine plays the large model, and replays the published labels.
 
 Usage: python benchmarks/cascades.py MILLRACE BANKING77 [--proxy MODEL] [--device DEVICE] [--seeds N]
-                                     [--only NAME,...] [--shape MODEL [--timed-rows N]]
+                                     [--first-seed N] [--only NAME,...] [--shape MODEL [--timed-rows N]]
 
 BANKING77 is the folder with train.csv and test.csv. With --shape, the folder of a chat model's config and tokenizer,
 that model is timed too, with random weights in FP8: on all rows, and on those that the first seed asked about.
@@ -94,7 +94,7 @@ def measure(args: argparse.Namespace, name: str, texts: list[str], truth: dict[s
     labels = ",".join(sorted(set(truth.values())))
     with replaying(truth) as server:
         large = ["--url", f"http://127.0.0.1:{server.server_port}", "--model", "replay", "--concurrency", 4]
-        for seed in range(args.seeds):
+        for seed in range(args.first_seed, args.first_seed + args.seeds):
             cascade = ["--agreement", 0.95, "--proxy", args.proxy, "--seed", seed]
             summary, rows = run_job(args, texts, *large, "--prompt", "{text}", "--labels", labels, *cascade)
             figures["asked"].append(summary["model_rows"] / len(rows))
@@ -105,7 +105,7 @@ def measure(args: argparse.Namespace, name: str, texts: list[str], truth: dict[s
                     statistics.mean(row["output"] == RARE for row in rows if truth[row["text"]] == RARE)
                 )
                 figures["estimated"].append(summary["cascades"]["output"]["estimated_recall"][RARE])
-            if seed == 0:
+            if seed == args.first_seed:
                 first = summary, rows
         server.shutdown()
     print(
@@ -127,6 +127,7 @@ def main() -> None:
     parser.add_argument("--proxy", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--shape", type=Path)
     parser.add_argument("--timed-rows", type=int)
     parser.add_argument("--only", default=",".join(TASKS), help="default: %(default)s")

@@ -50,6 +50,7 @@ class OpenRows final : public CascadeRows {
         lookup_(lookup),
         obtain_(std::move(obtain)),
         labels_(source.spec.columns[column].question.labels) {
+    has_embeddings = !source.spec.columns[column].cascade->proxy_chats;
     Lookup earlier = lookup;
     earlier.ceiling = known_before;
     const auto look = [&](RowNumber index) -> std::optional<int> {
@@ -178,8 +179,7 @@ std::optional<CascadeWork> decide_cascade(const JobSource& source, size_t column
   const std::string key = source.task->cascade_key(column);
   const CascadeRecord* last = store.history().cascade(key, lookup.floor, lookup.ceiling);
   CascadeRecord record = last != nullptr ? *last : CascadeRecord{key};
-  if (record.offset < lookup.verdicts_floor)
-    record = {.key = key, .head = record.head, .landmarks = record.landmarks, .head_rows = record.head_rows};
+  if (record.offset < lookup.verdicts_floor) record = {.key = key, .head = record.head, .head_rows = record.head_rows};
 
   const uint64_t known_before = record.begun_at.value_or(store.size());
   OpenRows rows(source, source.rows, column, store, lookup, known_before, obtain);
@@ -190,25 +190,29 @@ std::optional<CascadeWork> decide_cascade(const JobSource& source, size_t column
 
   const CascadeGoal goal = goal_of(source, column, record);
   // A head from a much smaller job would be a poor one for this.
-  const bool keeps_head = !record.head.empty() && count <= 2 * record.head_rows;
+  const bool keeps_head = record.head && count <= 2 * record.head_rows;
   CascadeResult result{.picks = std::vector<ProxyPick>(count),
                        .reason = "there are too few rows to train and audit a proxy"};
   if (!is_too_small_for_cascade(goal, unanswered, keeps_head)) {
     try {
       record.begun_at = known_before;
-      store.note(cascade_record(record));
+      store.note(cascade_record(record, /*with_head=*/false));
       const Stopwatch deciding;
-      result = run_cascade(
-          goal, rows,
-          keeps_head ? CascadeHead{Landmarks(record.landmarks), {goal.labels, record.head}} : CascadeHead{});
+      result =
+          run_cascade(goal, rows,
+                      keeps_head ? CascadeHead{Landmarks(record.head->landmarks), {goal.labels, record.head->weights}}
+                                 : CascadeHead{});
       work.proxy_seconds = rows.proxy_seconds;
       work.fit_seconds = deciding.seconds() - rows.proxy_seconds - rows.model_seconds;
     } catch (const JobStopped&) {
       return std::nullopt;
     }
-    record.head = result.head.linear.weights();
-    record.landmarks = result.head.landmarks.values();
-    if (!keeps_head) record.head_rows = count;
+  }
+  const bool has_new_head = !keeps_head && !result.head.empty();
+  if (has_new_head) {
+    record.head =
+        std::make_shared<StoredHead>(StoredHead{result.head.linear.weights(), result.head.landmarks.values()});
+    record.head_rows = count;
   }
 
   const uint64_t first = store.size();
@@ -222,7 +226,7 @@ std::optional<CascadeWork> decide_cascade(const JobSource& source, size_t column
   record.audited_rows = result.audited_rows;
   if (!result.recalls.empty()) record.recalls = result.recalls;
   record.reason = result.reason;
-  store.note(cascade_record(record));
+  store.note(cascade_record(record, has_new_head));
   work.proxy_rows = count - std::ranges::count(result.picks, kNoLabel, &ProxyPick::label);
   return work;
 }

@@ -92,14 +92,16 @@ std::string describe_cascade(const CascadeSummary& cascade, const LabelTally& ta
   if (tally.proxy_rows == 0) return text;
   text += fmt::format(" At least {:.2f}% have the model's label, at a risk of {}.",
                       std::floor(1e4 * agreement_bound(cascade, tally) + 1e-6) / 100, cascade.goal.risk);
-  std::vector<std::pair<double, std::string>> recalls;
+  std::vector<std::pair<double, size_t>> recalls;
   for (size_t label = 0; label < std::min(record.recalls.size(), cascade.labels.size()); ++label) {
-    if (!std::isnan(record.recalls[label])) recalls.emplace_back(record.recalls[label], cascade.labels[label]);
+    if (!std::isnan(record.recalls[label].share)) recalls.emplace_back(record.recalls[label].share, label);
   }
   std::ranges::sort(recalls);
-  for (size_t i = 0; i < std::min<size_t>(recalls.size(), 3); ++i)
-    text += fmt::format("{} {:.0f}% for {}", i == 0 ? "\nThe lowest recalls are about" : ",", 100 * recalls[i].first,
-                        json_string(recalls[i].second));
+  for (size_t i = 0; i < std::min<size_t>(recalls.size(), 3); ++i) {
+    const auto& [share, low, high] = record.recalls[recalls[i].second];
+    text += fmt::format("{} {:.0f}% ({:.0f} to {:.0f}) for {}", i == 0 ? "\nThe lowest recalls are about" : ",",
+                        100 * share, 100 * low, 100 * high, json_string(cascade.labels[recalls[i].second]));
+  }
   return recalls.empty() ? text : text + ".";
 }
 
@@ -111,9 +113,13 @@ void add_cascades_json(const JobSummary& summary, Json& json) {
     const LabelTally& tally = summary.counts.labels[cascade.column];
     const CascadeRecord& record = cascade.record;
     Json recalls = Json::object();
+    Json ranges = Json::object();
     for (size_t label = 0; tally.proxy_rows > 0 && label < std::min(record.recalls.size(), cascade.labels.size());
-         ++label)
-      recalls[cascade.labels[label]] = std::isnan(record.recalls[label]) ? Json() : Json(record.recalls[label]);
+         ++label) {
+      const auto& [share, low, high] = record.recalls[label];
+      recalls[cascade.labels[label]] = std::isnan(share) ? Json() : Json(share);
+      ranges[cascade.labels[label]] = std::isnan(share) ? Json() : Json::array({low, high});
+    }
     json["cascades"][tally.column.empty() ? "output" : tally.column] = {
         {"model_rows", tally.rows - tally.proxy_rows},
         {"proxy_rows", tally.proxy_rows},
@@ -121,6 +127,7 @@ void add_cascades_json(const JobSummary& summary, Json& json) {
         {"training_rows", record.training_rows},
         {"audited_rows", record.audited_rows},
         {"estimated_recall", recalls},
+        {"recall_range", ranges},
         {"reason", record.reason.empty() ? Json() : Json(record.reason)}};
     model_rows += tally.rows - tally.proxy_rows;
     proxy_rows += tally.proxy_rows;

@@ -43,4 +43,9 @@ int64_t Audit::fewest_marked(int64_t found, double risk) const {
   return first_failing(static_cast<int>(found), static_cast<int>(population - size + found), is_too_few);
 }
 
+int64_t Audit::most_marked(int64_t found, double risk) const {
+  const auto is_possible = [&](int marked) { return chance_of_at_most(found, marked) > risk; };
+  return first_failing(static_cast<int>(found), static_cast<int>(population - size + found + 1), is_possible) - 1;
+}
+
 }  // namespace millrace

@@ -14,8 +14,9 @@ struct Audit {
   // -1: the sample is too small to pass any row. `size`: no number of faults is too many.
   int64_t tolerated_faults(int64_t allowed, double risk) const;
 
-  // The population has at least this many marked rows, except with a chance of `risk`.
+  // The population has at least, or at most, this many marked rows, except with a chance of `risk`.
   int64_t fewest_marked(int64_t found, double risk) const;
+  int64_t most_marked(int64_t found, double risk) const;
 
   int64_t population = 0;
   int64_t size = 0;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "learn/recalls.h"
 #include "learn/training.h"
 
 namespace millrace {
@@ -20,38 +21,15 @@ constexpr const char* kNothingLearnt = "the proxy could not learn the model's la
 
 void conclude(const Ledger& ledger, const RowList& open, const Beliefs& beliefs, const std::vector<bool>& passes,
               CascadeResult& result) {
-  std::vector<double> kept(ledger.found.begin(), ledger.found.end());
-  double doubt = 0;     // The disagreements that the head expects among the rows that passed.
-  int64_t audited = 0;  // Of those rows.
   int64_t picked = 0;
   for (size_t row = 0; row < open.size(); ++row) {
-    const ProxyPick& pick = beliefs.pick(row);
-    doubt += passes[row] ? 1 - pick.confidence : 0;
-    if (const int label = ledger.rows.known[open[row]]; label != kNotAskedYet) {
-      audited += passes[row] ? 1 : 0;
-      result.audit_disagreements += passes[row] && label != pick.label ? 1 : 0;
-      continue;
-    }
-    kept[pick.label] += pick.confidence;
-    if (passes[row]) result.picks[open[row]] = pick;
-    picked += passes[row] ? 1 : 0;
+    if (!passes[row] || ledger.rows.known[open[row]] != kNotAskedYet) continue;
+    result.picks[open[row]] = beliefs.pick(row);
+    ++picked;
   }
   result.allowed_disagreements = std::min(ledger.allowed_disagreements(), picked);
   if (picked == 0) result.reason = "the audit found the proxy wrong too often";
-
-  // The audit says by how much the head misjudges itself. Good news from a small one is discounted, and bad news not.
-  const double believed =
-      doubt * static_cast<double>(audited) / static_cast<double>(std::max<int64_t>(audited + picked, 1));
-  const auto seen = static_cast<double>(result.audit_disagreements);
-  const double correction = std::max((seen + 1) / (believed + 1), seen / std::max(believed, 1e-6));
-  const auto misses = beliefs.near_misses();
-  for (int label = 0; label < ledger.goal.labels; ++label) {
-    double missed = 0;
-    for (const auto& [chance, row] : misses[label]) {
-      if (ledger.rows.known[open[row]] == kNotAskedYet) (passes[row] ? missed : kept[label]) += chance;
-    }
-    result.recalls.push_back(kept[label] >= 1 ? kept[label] / (kept[label] + missed * correction) : std::nan(""));
-  }
+  result.recalls = estimate_recalls(ledger, open, beliefs, passes);
 }
 
 void certify(Ledger& ledger, CascadeResult& result) {
@@ -59,7 +37,7 @@ void certify(Ledger& ledger, CascadeResult& result) {
   Beliefs beliefs(ledger.goal.labels);
   for (size_t first = 0; first < open.size(); first += kScoredAtOnce) {
     const auto some = std::span(open).subspan(first, std::min(kScoredAtOnce, open.size() - first));
-    beliefs.add(result.head.linear.logits(result.head.landmarks.extend(ledger.rows.features(some))));
+    beliefs.add(result.head.linear.logits(result.head.landmarks.apply(ledger.rows.features(some))));
   }
   const Outlook outlook = look_ahead(ledger, beliefs, std::ssize(open));
   if (open.empty() || outlook.is_hopeless()) {
@@ -68,8 +46,9 @@ void certify(Ledger& ledger, CascadeResult& result) {
   }
 
   // Everything but where each ranking is cut is fixed by now, before the sample is drawn.
-  std::vector<bool> passes(open.size(), true);
-  for (const uint32_t row : rare_label_suspects(ledger, beliefs, 1)) passes[row] = false;
+  std::vector<bool> is_ranked(open.size(), true);
+  for (const uint32_t row : rare_label_suspects(ledger, beliefs, 1)) is_ranked[row] = false;
+  std::vector<bool> passes = is_ranked;
   const std::vector<int64_t> found_before = ledger.found;
   RowList sample = ledger.shuffled(open.size(), 1);
   sample.resize(outlook.audit_rows);
@@ -81,7 +60,7 @@ void certify(Ledger& ledger, CascadeResult& result) {
     int64_t tolerated = audit.tolerated_faults(allowed, risk_of_each_bound(ledger.goal));
     for (const uint32_t row : ranking.order) {
       const int label = ledger.rows.known[open[row]];
-      if (label != kNotAskedYet && is_fault(label, beliefs.pick(row).label)) --tolerated;
+      if (is_ranked[row] && label != kNotAskedYet && is_fault(label, beliefs.pick(row).label)) --tolerated;
       if (tolerated < 0) passes[row] = false;
     }
   };
@@ -103,7 +82,9 @@ std::string reason_to_stop(const TrainedHead& trained, int64_t job_rows) {
   if (trained.outlook.is_hopeless()) return kNothingLearnt;
   const double spared = static_cast<double>(trained.outlook.open_rows) - trained.outlook.model_rows;
   const double unread = static_cast<double>(job_rows) - kPoolRows;
-  return unread * trained.costs.proxy_row >= spared ? "the proxy would cost more than it saves" : "";
+  const auto multiplies = trained.head.landmarks.multiplies() + std::ssize(trained.head.linear.weights());
+  const double row_cost = trained.costs.proxy_row + static_cast<double>(multiplies) * trained.costs.multiply;
+  return unread * row_cost >= spared ? "the proxy would cost more than it saves" : "";
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 // only as numbers, and the same rows and seed give the same decisions. docs/cascades.md describes the method.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -46,7 +47,8 @@ class CascadeRows {
   // Measured on rows that both models have answered. It must not depend on the clock.
   virtual CascadeCosts costs(std::span<const uint32_t> rows) const = 0;
 
-  std::vector<int> known;  // For each row: its label, kNoLabel or kNotAskedYet.
+  std::vector<int> known;       // For each row: its label, kNoLabel or kNotAskedYet.
+  bool has_embeddings = false;  // Otherwise the vectors are scores of the labels.
 };
 
 struct ProxyPick {
@@ -58,7 +60,14 @@ struct CascadeHead {
   bool empty() const { return linear.empty(); }
 
   Landmarks landmarks;
-  LinearHead linear;  // On the vectors as the landmarks extend them.
+  LinearHead linear;  // On the vectors as the landmarks leave them.
+};
+
+// NaN for a label that no row seems to have.
+struct RecallEstimate {
+  double share = NAN;
+  double low = NAN;  // What the audit alone leaves likely, nine times in ten.
+  double high = NAN;
 };
 
 struct CascadeResult {
@@ -66,10 +75,9 @@ struct CascadeResult {
   CascadeHead head;
   int64_t training_rows = 0;
   int64_t audited_rows = 0;
-  int64_t audit_disagreements = 0;    // Among the rows that passed.
-  int64_t allowed_disagreements = 0;  // What the promise leaves open.
-  std::vector<double> recalls;        // An estimate for each label; NaN for one that no row seems to have.
-  std::string reason;                 // Why the proxy labels no row, if so.
+  int64_t allowed_disagreements = 0;    // What the promise leaves open.
+  std::vector<RecallEstimate> recalls;  // For each label.
+  std::string reason;                   // Why the proxy labels no row, if so.
 };
 
 // Whether an audit, and training if there is no head yet, would leave too few rows to be worth it.

@@ -25,8 +25,7 @@ size_t Ranking::rows_within(double allowed) const {
 
 void Beliefs::add(FeatureRows logits) {
   for (int row = 0; row < logits.rows(); ++row) {
-    const std::span<float> chances =
-        std::span(logits.values).subspan(static_cast<size_t>(row) * logits.width, logits.width);
+    const std::span<float> chances = logits[row];
     softmax_in_place(chances);
     ProxyPick best[3] = {{kNoLabel, -1}, {kNoLabel, -1}, {kNoLabel, -1}};
     for (int label = 0; label < logits.width; ++label) {

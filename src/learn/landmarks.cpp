@@ -1,6 +1,7 @@
 #include "learn/landmarks.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 #include <utility>
@@ -10,81 +11,107 @@
 namespace millrace {
 namespace {
 
-constexpr int kLandmarks = 256;
-constexpr int kMeasuredRows = 1024;
-constexpr float kSharpness = 2;  // For rows whose mean squared distance from their centre is 1.
+constexpr int kFewestLandmarks = 256;
+constexpr int kMostLandmarks = 1024;
+constexpr int kRowsOfLandmark = 12;
+constexpr int kMeasuredAtOnce = 3072;
+
+constexpr size_t kAround = 6;  // The landmarks of a row's mean.
+constexpr float kPull = 0.4F;  // That mean's share of a blend.
 
 float squared_length(std::span<const float> row) {
   return std::inner_product(row.begin(), row.end(), row.begin(), 0.0F);
 }
 
-// The mean squared distance from their centre.
-float spread_of(const FeatureRows& rows) {
-  std::vector<double> sums(rows.width);
-  double squares = 0;
-  for (int row = 0; row < rows.rows(); ++row) {
-    for (int i = 0; i < rows.width; ++i) {
-      const double value = rows[row][i];
-      sums[i] += value;
-      squares += value * value;
+void add_scaled(std::span<const float> from, float factor, float* to) {
+  for (const float value : from) *to++ += factor * value;
+}
+
+FeatureRows part_of(const FeatureRows& rows, int first, int count) {
+  const auto begin = rows.values.begin() + int64_t{first} * rows.width;
+  return {rows.width, {begin, begin + int64_t{count} * rows.width}};
+}
+
+// A landmark counts by how much nearer it is than the first that does not, so no scale of distances is assumed.
+void add_mean_around(const FeatureRows& centres, std::span<const float> distances, float factor, float* to) {
+  std::array<std::pair<float, int>, kAround + 1> nearest;
+  nearest.fill({INFINITY, 0});
+  for (int landmark = 0; landmark < centres.rows(); ++landmark) {
+    std::pair next(distances[landmark], landmark);
+    if (!(next < nearest.back())) continue;
+    for (auto& held : nearest) {
+      if (next < held) std::swap(next, held);
     }
   }
-  const double centre = std::inner_product(sums.begin(), sums.end(), sums.begin(), 0.0) / rows.rows();
-  return static_cast<float>((squares - centre) / rows.rows());
+  const float edge = nearest.back().first;
+  float total = 0;
+  for (const auto& [distance, landmark] : nearest) total += edge - distance;
+  if (!(total > 0)) return add_scaled(centres[nearest[0].second], factor, to);
+  for (const auto& [distance, landmark] : nearest)
+    add_scaled(centres[landmark], factor * (edge - distance) / total, to);
 }
 
 }  // namespace
 
-Landmarks::Landmarks(const FeatureRows& sample) {
-  FeatureRows measured;
-  for (int row = 0; row < std::min(sample.rows(), kMeasuredRows); ++row) measured.add(sample[row]);
-  const float spread = spread_of(measured);
-  if (sample.rows() < kLandmarks || !(spread > 1e-6F * squared_length(sample[0]))) return;
-  sharpness_ = kSharpness / spread;
-  std::vector<float> weights;
-  for (int row = 0; row < kLandmarks; ++row) {
-    for (const float value : sample[row]) weights.push_back(2 * sharpness_ * value);
-    weights.push_back(-sharpness_ * squared_length(sample[row]));
+void Landmarks::measure(const FeatureRows& features, int rows, const auto& visit) const {
+  for (int first = 0; first < rows; first += kMeasuredAtOnce) {
+    const FeatureRows distances = distances_.logits(part_of(features, first, std::min(kMeasuredAtOnce, rows - first)));
+    for (int row = 0; row < distances.rows(); ++row) visit(first + row, distances[row]);
   }
-  products_ = LinearHead(kLandmarks, std::move(weights));
-  // The added features weigh as much as the vector's own.
-  gain_ = std::sqrt(spread / std::max(spread_of(nearness(measured)), 1e-6F));
 }
 
+// They start as random rows, and take one step of k-means. Further steps teach a head nothing more.
+Landmarks::Landmarks(const FeatureRows& sample, bool appends) : appends_(appends) {
+  if (sample.rows() < kFewestLandmarks) return;
+  const int count = std::clamp(sample.rows() / kRowsOfLandmark, kFewestLandmarks, kMostLandmarks);
+  FeatureRows means = part_of(sample, 0, count);
+  place(means);
+  std::vector<float> members(count);
+  measure(sample, std::min(sample.rows(), count * kRowsOfLandmark), [&](int row, std::span<const float> distances) {
+    const auto nearest = std::ranges::min_element(distances) - distances.begin();
+    const float share = 1 / ++members[nearest];
+    for (float& value : means[nearest]) value *= 1 - share;
+    add_scaled(sample[row], share, means[nearest].data());
+  });
+  place(std::move(means));
+}
+
+// The centres come first, and then their width and `appends_`.
 Landmarks::Landmarks(std::vector<float> stored) {
   if (stored.empty()) return;
-  if (stored.size() % kLandmarks != 2) fail("the journal's landmarks are not whole. --fresh makes them again");
-  sharpness_ = stored[stored.size() - 2];
-  gain_ = stored.back();
-  stored.resize(stored.size() - 2);
-  products_ = LinearHead(kLandmarks, std::move(stored));
+  const size_t size = stored.size() - std::min<size_t>(stored.size(), 2);
+  const float width = stored[size];
+  if (!(width >= 1 && width * kFewestLandmarks <= static_cast<float>(size)) || size % static_cast<size_t>(width) != 0)
+    fail("the journal's landmarks are not whole. --fresh makes them again");
+  appends_ = stored.back() != 0;
+  stored.resize(size);
+  place({static_cast<int>(width), std::move(stored)});
 }
 
 std::vector<float> Landmarks::values() const {
-  std::vector<float> all = products_.weights();
-  if (!all.empty()) all.insert(all.end(), {sharpness_, gain_});
+  std::vector<float> all = centres_.values;
+  if (!all.empty()) all.insert(all.end(), {static_cast<float>(centres_.width), appends_ ? 1.0F : 0.0F});
   return all;
 }
 
-FeatureRows Landmarks::nearness(const FeatureRows& features) const {
-  FeatureRows near = products_.logits(features);
-  for (int row = 0; row < features.rows(); ++row) {
-    const float own = sharpness_ * squared_length(features[row]);
-    for (float& value : std::span(near.values).subspan(static_cast<size_t>(row) * kLandmarks, kLandmarks))
-      value = gain_ * std::exp(std::clamp(value - own, -20.0F, 0.0F));
+void Landmarks::place(FeatureRows centres) {
+  centres_ = std::move(centres);
+  std::vector<float> weights;
+  for (int landmark = 0; landmark < centres_.rows(); ++landmark) {
+    for (const float value : centres_[landmark]) weights.push_back(-2 * value);
+    weights.push_back(squared_length(centres_[landmark]));
   }
-  return near;
+  distances_ = LinearHead(centres_.rows(), std::move(weights));
 }
 
-FeatureRows Landmarks::extend(FeatureRows features) const {
-  if (products_.empty()) return features;
-  const FeatureRows near = nearness(features);
-  FeatureRows both{features.width + kLandmarks};
-  both.values.reserve(features.values.size() + near.values.size());
-  for (int row = 0; row < features.rows(); ++row) {
-    for (const std::span<const float> part : {features[row], near[row]})
-      both.values.insert(both.values.end(), part.begin(), part.end());
-  }
+FeatureRows Landmarks::apply(FeatureRows features) const {
+  if (distances_.empty()) return features;
+  FeatureRows both{features.width * (appends_ ? 2 : 1)};
+  both.values.resize(static_cast<size_t>(both.width) * features.rows());
+  measure(features, features.rows(), [&](int row, std::span<const float> distances) {
+    add_scaled(features[row], appends_ ? 1 : 1 - kPull, both[row].data());
+    add_mean_around(centres_, distances, appends_ ? 1 : kPull, both[row].last(features.width).data());
+  });
   return both;
 }
 

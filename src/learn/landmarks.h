@@ -1,7 +1,8 @@
-// Lengthens a vector by how near it is to each of some others. A label that covers many kinds of rows lies in many
-// clusters, which no plane parts from the rest; with these features a linear head can.
+// What the rows say of each other before any has a label. Landmarks are the centres of small groups of embeddings. The
+// mean of those around a row keeps its topic and loses its wording, so a head learns topics from fewer examples.
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "learn/linear_head.h"
@@ -10,21 +11,25 @@ namespace millrace {
 
 class Landmarks {
  public:
-  Landmarks() = default;                          // Adds nothing.
-  explicit Landmarks(const FeatureRows& sample);  // Its first rows, which must be in random order.
+  Landmarks() = default;  // Changes nothing.
+  // `sample` must be in random order. With `appends`, a vector is lengthened by that mean, and a head can weigh the two
+  // as its labels need. Otherwise they are blended, which halves the work of fitting.
+  Landmarks(const FeatureRows& sample, bool appends);
   explicit Landmarks(std::vector<float> stored);  // From `values`. Throws Error.
 
   std::vector<float> values() const;
+  int64_t multiplies() const { return std::ssize(centres_.values); }  // For each row.
 
-  FeatureRows extend(FeatureRows features) const;
+  FeatureRows apply(FeatureRows features) const;
 
  private:
-  FeatureRows nearness(const FeatureRows& features) const;
+  void place(FeatureRows centres);
+  // Calls `visit(row, distances)` with each of the first `rows` rows' distances from the landmarks.
+  void measure(const FeatureRows& features, int rows, const auto& visit) const;
 
-  // Nearness is gain * exp(-sharpness * squared distance). `products_` gives the exponent but for the row's own length.
-  LinearHead products_;
-  float sharpness_ = 0;
-  float gain_ = 1;
+  FeatureRows centres_;
+  LinearHead distances_;  // Squared, less the row's own squared length.
+  bool appends_ = false;
 };
 
 }  // namespace millrace

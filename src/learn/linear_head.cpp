@@ -182,6 +182,17 @@ LinearHead HeadFitter::fit(int most_steps) {
   return {label_count_, std::move(plain)};
 }
 
+std::vector<int> spread_out(const FeatureRows& rows, int count) {
+  std::vector<int> chosen;
+  Eigen::RowVectorXf gaps = Eigen::RowVectorXf::Constant(rows.rows(), INFINITY);
+  for (int next = 0; std::ssize(chosen) < std::min(count, rows.rows()); gaps.maxCoeff(&next)) {
+    chosen.push_back(next);
+    gaps = gaps.cwiseMin((columns_of(rows).colwise() - columns_of(rows).col(next)).colwise().squaredNorm());
+    gaps[next] = -1;
+  }
+  return chosen;
+}
+
 void softmax_in_place(std::span<float> logits) {
   const float best = std::ranges::max(logits);
   float total = 0;

@@ -10,6 +10,7 @@ namespace millrace {
 struct FeatureRows {
   int rows() const { return width > 0 ? static_cast<int>(values.size() / width) : 0; }
   std::span<const float> operator[](size_t row) const { return std::span(values).subspan(row * width, width); }
+  std::span<float> operator[](size_t row) { return std::span(values).subspan(row * width, width); }
   void add(std::span<const float> row);  // Throws unless it is as wide as the others.
 
   int width = 0;
@@ -52,6 +53,10 @@ class HeadFitter {
   std::vector<int> labels_;
   std::vector<float> weights_;
 };
+
+// The places of `count` rows that are unlike each other: the first, and then each time the one furthest from all so
+// far.
+std::vector<int> spread_out(const FeatureRows& rows, int count);
 
 void softmax_in_place(std::span<float> logits);
 

@@ -83,14 +83,16 @@ Outlook look_ahead(const Ledger& ledger, const Beliefs& beliefs, int64_t populat
 
   // A belief that few rows are wrong must not make the audit tiny, as a cut that comes early is dear. And nothing is
   // gained by an audit larger than the best total so far.
-  for (int64_t size = std::clamp<int64_t>(population / 25, 16, 600);
+  for (int64_t size = std::clamp<int64_t>(population / 12, 16, 500);
        static_cast<double>(size) < std::min(best.model_rows, 50'000.0); size += size / 4) {
     const Audit audit{population, size};
     for (size_t i = 0; i < ledger.goal.recalls.size(); ++i)
       promises[i + 1].second = foreseen_misses(ledger, beliefs, audit, ledger.goal.recalls[i]);
     const auto with = [&](double luck) { return foresee(ledger, beliefs, audit, promises, suspects, luck); };
     Outlook outlook = with(0.25);
-    outlook.model_rows = (with(-1.25).model_rows + outlook.model_rows + with(1.25).model_rows) / 3;
+    Outlook unlucky = with(-1.25);
+    outlook.model_rows = (unlucky.model_rows + outlook.model_rows + with(1.25).model_rows) / 3;
+    outlook.doubtful = std::move(unlucky.doubtful);  // Training too long costs far less than a cut that comes early.
     if (outlook.model_rows < best.model_rows) best = std::move(outlook);
   }
   return best;

@@ -14,9 +14,9 @@ struct Outlook {
 
   int64_t open_rows = 0;
   int64_t audit_rows = 0;
-  RowList doubtful;       // Among the rows of the beliefs, the most doubtful first.
+  RowList doubtful;       // The rows of the beliefs that an unlucky audit would leave, the most doubtful first.
   double model_rows = 0;  // Of the open rows, with the audit's.
-  double fault_rate = 0;  // Among the others.
+  double fault_rate = 0;  // Among the rows that are expected to pass.
 };
 
 // For the audit that costs least in all. `beliefs` are about a random sample of the `population` open rows, or all.

@@ -10,11 +10,12 @@ namespace {
 
 constexpr size_t kFewestInRound = 50;
 constexpr uint32_t kBlindInRound = 40;
+constexpr size_t kCandidates = 3;  // For each doubtful row of a round.
 constexpr size_t kCalibratingRows = 1500;
 constexpr int kEnoughOfLabel = 12;  // Examples. Training seeks out the labels that have fewer.
 constexpr size_t kPatience = 4;     // The rounds over which a round's saving is averaged.
 
-// With many labels, each is about one cluster of rows.
+// Many labels are as a rule topics, and dear to fit.
 bool has_few_labels(const CascadeGoal& goal) { return goal.labels < 20; }
 
 // Each fit starts where the last one ended, so where steps are dear it can do with fewer.
@@ -127,6 +128,29 @@ class Training {
     }
   }
 
+  // The least sure rows are often alike, and one answer would settle several. So these are `count` unlike ones from
+  // more candidates, which are by turns the least sure rows and those that some promise or rare label doubts.
+  RowList varied_doubts(const Beliefs& beliefs, size_t count) const {
+    const RowList& doubted = result_.outlook.doubtful;
+    const Ranking sureness = beliefs.by_sureness();
+    RowList candidates;
+    FeatureRows features;
+    std::vector<bool> is_candidate(beliefs.size());
+    const auto consider = [&](uint32_t row) {
+      if (is_candidate[row]) return;
+      is_candidate[row] = true;
+      candidates.push_back(row);
+      features.add(features_[open_[row]]);
+    };
+    for (size_t i = 0; i < beliefs.size() && candidates.size() < kCandidates * count; ++i) {
+      consider(sureness.order[beliefs.size() - 1 - i]);
+      if (i < doubted.size()) consider(doubted[i]);
+    }
+    RowList chosen;
+    for (const int place : spread_out(features, static_cast<int>(count))) chosen.push_back(candidates[place]);
+    return chosen;
+  }
+
   // Places in `open_`. Empty once training is over.
   RowList next_round(const Beliefs& beliefs) const {
     const Outlook& outlook = result_.outlook;
@@ -139,19 +163,13 @@ class Training {
       if (std::ranges::count(round, row) == 0) round.push_back(row);
     };
     for (uint32_t row = 0; explores && row < std::min<size_t>(kBlindInRound, beliefs.size()); ++row) take(row);
-    const size_t blind = round.size();
     seek_scarce_labels(beliefs, size, take);
     // Its belief is worth little until it has been tried on some rows that it had not seen.
     const bool trusts_outlook = totals_.size() >= 3 && outlook.audit_rows > 0;
     // Rows that add little to the examples teach little. They wait for the audit, which may show them to be needless.
-    if (trusts_outlook && outlook.doubtful.size() < static_cast<size_t>(ledger_.asked) / 3) return round;
+    if (trusts_outlook && outlook.doubtful.size() < static_cast<size_t>(ledger_.asked) / 2) return round;
     const size_t doubtful = trusts_outlook ? std::min(outlook.doubtful.size(), size) : size;
-    const Ranking sureness = beliefs.by_sureness();
-    for (size_t i = 0; i < doubtful; ++i)
-      take(i % 2 == 1 && i / 2 < outlook.doubtful.size() ? outlook.doubtful[i / 2]
-                                                         : sureness.order[beliefs.size() - 1 - i / 2]);
-    for (size_t i = 0; round.size() < std::min(blind + doubtful, beliefs.size()); ++i)
-      take(sureness.order[beliefs.size() - 1 - i]);
+    std::ranges::for_each(varied_doubts(beliefs, doubtful), take);
     return round;
   }
 
@@ -177,10 +195,8 @@ TrainedHead train_head(Ledger& ledger, size_t most_asked) {
   pool = ledger.rows.run_proxy(std::move(pool));
   if (pool.empty()) return {};
   FeatureRows features = ledger.rows.features(pool);
-  // A chat proxy's few scores are about the labels already.
-  const bool is_clustered = has_few_labels(ledger.goal) && features.width > 2 * ledger.goal.labels;
-  Landmarks landmarks = is_clustered ? Landmarks(features) : Landmarks();
-  TrainedHead trained = Training(ledger, std::move(pool), landmarks.extend(std::move(features))).run(most_asked);
+  Landmarks landmarks = ledger.rows.has_embeddings ? Landmarks(features, has_few_labels(ledger.goal)) : Landmarks();
+  TrainedHead trained = Training(ledger, std::move(pool), landmarks.apply(std::move(features))).run(most_asked);
   trained.head.landmarks = std::move(landmarks);
   return trained;
 }

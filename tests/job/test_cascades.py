@@ -1,10 +1,15 @@
 """Cascades and heads that are fitted to examples. A scripted server is the large model."""
 
 import collections
+import contextlib
 import csv
 import json
+import os
+import pty
 import random
+import re
 import signal
+import time
 
 import pandas as pd
 import pytest
@@ -56,6 +61,8 @@ def test_a_cascade_asks_about_few_rows_resumes_and_certifies_new_ones(shop):
         assert agreement(rows, truth) >= summary["agreement_bound"] >= 0.95 and "Cascade" in log
         assert summary["model_rows"] == len(server.bodies) < 500 and summary["proxy_rows"] == 1200 - len(server.bodies)
         assert {row["text"] for row in rows if row["answered_by"] == "model"} == set(map(last_text, server.bodies))
+        recalls, ranges = (summary["cascades"]["output"][key] for key in ("estimated_recall", "recall_range"))
+        assert all(ranges[topic][0] <= recalls[topic] <= ranges[topic][1] for topic in TOPICS)
 
         server.bodies.clear()
         for answers in (600, 1250, 1200 + summary["model_rows"] - 10):
@@ -79,6 +86,25 @@ def test_a_cascade_asks_about_few_rows_resumes_and_certifies_new_ones(shop):
         assert "--overwrite" in shop.run("in.csv", "out.jsonl", *CASCADE, *through(server), code=1)
         shop.run("in.csv", "out.jsonl", *CASCADE, *through(server), "--overwrite")
         assert agreement(shop.read("out.jsonl"), truth) >= shop.summary["agreement_bound"] >= 0.95
+        assert shop.summary["cascades"]["output"]["training_rows"] == 0 < shop.summary["proxy_rows"]
+        assert (shop / "out.jsonl.journal").read_bytes().count(b'"landmarks"') == 1
+
+
+def test_the_progress_line_foretells_no_time_while_the_proxy_is_trained(shop, monkeypatch):
+    truth = made_up_rows(500)
+    write_texts(shop, truth)
+    monkeypatch.setenv("TERM", "xterm")
+    screen, terminal = pty.openpty()
+    with ScriptedServer(lambda body: time.sleep(0.004) or json.dumps({"label": truth[last_text(body)]})) as server:
+        process = shop.start("in.csv", "out.jsonl", *CASCADE, *through(server), "--concurrency", 1, stderr=terminal)
+        os.close(terminal)
+        shown = b""
+        with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as file:
+            while more := file.read(4096):
+                shown += more
+        process.communicate()
+    lines = re.findall(r"Training and auditing the proxy: (\d+) rows([^\r]*)", shown.decode())
+    assert lines and all(int(rows) <= len(server.bodies) and "left" not in rest for rows, rest in lines)
 
 
 @pytest.mark.parametrize(("count", "reason"), [(50, "too few rows"), (600, "could not learn|wrong too often")])

@@ -40,6 +40,14 @@ TEST(Audit, BoundsTheRiskWhereverTheFaultsLie) {
   }
 }
 
+TEST(Audit, KnowsHowManyRowsMayBeMarked) {
+  const Audit audit{1000, 200};
+  const int64_t most = audit.most_marked(10, 0.05);
+  EXPECT_GT(audit.chance_of_at_most(10, most), 0.05);
+  EXPECT_LE(audit.chance_of_at_most(10, most + 1), 0.05);
+  EXPECT_EQ((Audit{50, 0}.most_marked(0, 0.05)), 50);
+}
+
 TEST(Audit, KnowsHowFewRowsMayBeMarked) {
   const Audit audit{1000, 200};
   const int64_t fewest = audit.fewest_marked(10, 0.05);

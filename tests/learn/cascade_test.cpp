@@ -11,6 +11,7 @@
 #include <tuple>
 
 #include "base/arithmetic.h"
+#include "base/error.h"
 
 namespace millrace {
 namespace {
@@ -163,23 +164,63 @@ TEST(Cascade, KeepsItsPromiseWithAHeadThatWasFittedToOtherRows) {
   EXPECT_LE(broken, 5);
 }
 
-TEST(Landmarks, LetAHeadLearnWhatNoPlaneParts) {
-  FeatureRows points;
-  std::vector<int> labels;
-  for (int row = 0; row < 600; ++row) {
-    const auto draw = [&](int axis) { return static_cast<float>(random_bits(axis, row) % 2001) / 1000 - 1; };
-    points.add(std::vector{draw(0), draw(1)});
-    labels.push_back(draw(0) * draw(1) > 0 ? 1 : 0);
+// The estimates are near the truth on average, and their ranges hold it as often as they claim.
+TEST(Cascade, EstimatesTheRecallOfARareLabel) {
+  constexpr int kRuns = 100;
+  double bias = 0;
+  int covered = 0;
+  for (uint64_t seed = 0; seed < kRuns; ++seed) {
+    MadeUpJob job(Kind::rare, seed);
+    const CascadeResult result = run_cascade({3, 0.95, 0.05, {}, seed + 500}, job, {});
+    const auto [share, low, high] = result.recalls.at(2);
+    const double truth = job.kept(result, 2);
+    bias += (share - truth) / kRuns;
+    covered += low <= truth && truth <= high ? 1 : 0;
   }
-  const Landmarks landmarks(points);
-  const FeatureRows features = landmarks.extend(points);
-  EXPECT_EQ(Landmarks(landmarks.values()).extend(points).values, features.values);
-  HeadFitter fitter(features, 2);
-  for (int row = 0; row < 300; ++row) fitter.add(features[row], labels[row]);
-  const FeatureRows logits = fitter.fit(100).logits(features);
-  int right = 0;
-  for (int row = 300; row < 600; ++row) right += (logits[row][1] > logits[row][0]) == (labels[row] == 1) ? 1 : 0;
-  EXPECT_GT(right, 270);
+  EXPECT_NEAR(bias, 0, 0.03);
+  EXPECT_GE(covered, 90);
+}
+
+// Eight topics, each a point on its own axis, under so much noise that one example of each says little.
+TEST(Landmarks, LetAHeadLearnTopicsFromFewExamples) {
+  constexpr int kTopics = 8;
+  FeatureRows points;
+  for (int row = 0; row < 3000; ++row) {
+    std::vector<float> point(32);
+    for (int i = 0; i < 32; ++i) point[i] = static_cast<float>(random_bits(i, row) % 2001) / 1000 - 1;
+    point[row % kTopics] += 2.5F;
+    points.add(point);
+  }
+  const auto mistakes = [](const FeatureRows& features) {
+    HeadFitter fitter(features, kTopics);
+    for (int row = 0; row < kTopics; ++row) fitter.add(features[row], row);
+    const FeatureRows logits = fitter.fit(100).logits(features);
+    int wrong = 0;
+    for (int row = 0; row < logits.rows(); ++row)
+      wrong += std::ranges::max(logits[row]) == logits[row][row % kTopics] ? 0 : 1;
+    return wrong;
+  };
+  for (const bool appends : {false, true}) {
+    const Landmarks landmarks(points, appends);
+    const FeatureRows features = landmarks.apply(points);
+    EXPECT_EQ(Landmarks(landmarks.values()).apply(points).values, features.values);
+    EXPECT_LT(mistakes(features), 0.75 * mistakes(points));
+  }
+}
+
+TEST(Landmarks, LeaveEqualRowsAsTheyAre) {
+  const FeatureRows points{2, std::vector<float>(600, 0.5F)};
+  EXPECT_EQ(Landmarks(points, /*appends=*/true).apply(points).values, std::vector<float>(1200, 0.5F));
+}
+
+TEST(Landmarks, AreRefusedUnlessWhole) {
+  for (const std::vector<float>& stored : {std::vector{1.0F}, {0, 0}, {1, 2, NAN, 0}, std::vector<float>(601, 2)})
+    EXPECT_THROW(Landmarks{stored}, Error);
+}
+
+TEST(SpreadOut, TakesOneOfEachGroupBeforeAnother) {
+  EXPECT_EQ(spread_out({1, {0, 0, 0.1F, 9, 10, 4}}, 3), (std::vector{0, 4, 5}));
+  EXPECT_EQ(spread_out({1, {7, 7}}, 3), (std::vector{0, 1}));
 }
 
 TEST(Cascade, TrainsLessWhereFittingIsDearBesideTheModel) {

@@ -174,9 +174,9 @@ std::string describe_model_part(const DryRun& report, std::optional<double> pric
                           format_count(report.duplicate_rows)));
   if (report.answered_rows > 0) add("Rows done", format_count(report.answered_rows) + ", which need no new answer");
   if (report.cascade_share) {
-    add("Cascade",
-        fmt::format("by a pilot, this model gets about {:.0f}% of the rows. The figures below are for all of them",
-                    100 * *report.cascade_share));
+    add("Cascade", fmt::format("by a pilot, this model gets about {:.0f}% of the rows, and often far fewer once the "
+                               "proxy is fully trained. The figures below are for all of them",
+                               100 * *report.cascade_share));
   }
   if (report.is_remote) {
     add("Prompt tokens", fmt::format("about {}, at four bytes each", format_count(report.prompt_tokens)));

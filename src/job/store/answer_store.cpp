@@ -177,7 +177,7 @@ int64_t AnswerStore::keep_only(const AnswerSet& used, const AnswerSet& held, std
       CascadeRecord cascade = *last;
       cascade.verdicts = {{0, end}};
       cascade.begun_at.reset();
-      add(cascade_record(cascade));
+      add(cascade_record(cascade, /*with_head=*/true));
     }
     add(output_record(history_.outputs.back().facts, still_held.ranges_within(kept)));
     add(kDeliveredRecord);

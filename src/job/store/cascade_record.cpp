@@ -9,20 +9,25 @@
 
 namespace millrace {
 
-std::string cascade_record(const CascadeRecord& record) {
-  return "cascade " + dump_json({{"key", record.key},
-                                 {"begun_at", value_or_null(record.begun_at)},
-                                 {"verdicts", record.verdicts},
-                                 {"rows", record.rows},
-                                 {"allowed_disagreements", record.allowed_disagreements},
-                                 {"audits", record.audits},
-                                 {"training_rows", record.training_rows},
-                                 {"audited_rows", record.audited_rows},
-                                 {"recalls", record.recalls},
-                                 {"reason", record.reason},
-                                 {"head_rows", record.head_rows},
-                                 {"head", encode_base64(std::as_bytes(std::span(record.head)))},
-                                 {"landmarks", encode_base64(std::as_bytes(std::span(record.landmarks)))}});
+std::string cascade_record(const CascadeRecord& record, bool with_head) {
+  Json json = {{"key", record.key},
+               {"begun_at", value_or_null(record.begun_at)},
+               {"verdicts", record.verdicts},
+               {"rows", record.rows},
+               {"allowed_disagreements", record.allowed_disagreements},
+               {"audits", record.audits},
+               {"training_rows", record.training_rows},
+               {"audited_rows", record.audited_rows},
+               {"recalls", Json::array()},
+               {"reason", record.reason},
+               {"head_rows", record.head_rows}};
+  for (const auto& [share, low, high] : record.recalls)
+    json["recalls"].push_back(std::isnan(share) ? Json() : Json::array({share, low, high}));
+  if (with_head && record.head) {
+    json["head"] = encode_base64(std::as_bytes(std::span(record.head->weights)));
+    json["landmarks"] = encode_base64(std::as_bytes(std::span(record.head->landmarks)));
+  }
+  return "cascade " + dump_json(json);
 }
 
 CascadeRecord read_cascade_record(const Json& record) {
@@ -40,16 +45,19 @@ CascadeRecord read_cascade_record(const Json& record) {
                      .audited_rows = count("audited_rows"),
                      .reason = record.at("reason").get<std::string>()};
   if (!record.at("begun_at").is_null()) read.begun_at = record["begun_at"].get<uint64_t>();
-  for (const Json& recall : record.at("recalls"))
-    read.recalls.push_back(recall.is_null() ? std::nan("") : recall.get<double>());
-  const auto floats = [](const std::string& base64) {
-    const std::string bytes = decode_base64(base64).value();
+  for (const Json& recall : record.at("recalls")) {
+    read.recalls.push_back(recall.is_null() ? RecallEstimate{}
+                                            : RecallEstimate{recall.at(0).get<double>(), recall.at(1).get<double>(),
+                                                             recall.at(2).get<double>()});
+  }
+  const auto floats = [&](const char* key) {
+    const std::string bytes = decode_base64(record.at(key).get<std::string>()).value();
     std::vector<float> values(bytes.size() / sizeof(float));
     if (!values.empty()) std::memcpy(values.data(), bytes.data(), values.size() * sizeof(float));
     return values;
   };
-  read.head = floats(record.at("head").get<std::string>());
-  read.landmarks = floats(record.value("landmarks", ""));
+  if (record.contains("head"))
+    read.head = std::make_shared<StoredHead>(StoredHead{floats("head"), floats("landmarks")});
   return read;
 }
 

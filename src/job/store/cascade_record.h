@@ -2,16 +2,23 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "base/json_fwd.h"
+#include "learn/cascade.h"
 
 namespace millrace {
 
 using OffsetRange = std::pair<uint64_t, uint64_t>;  // From the first, up to but not including the second.
+
+struct StoredHead {
+  std::vector<float> weights;
+  std::vector<float> landmarks;  // Empty for a head on the vectors as they are.
+};
 
 struct CascadeRecord {
   std::string key;
@@ -21,20 +28,20 @@ struct CascadeRecord {
   int64_t rows = 0;                   // That have one.
   int64_t allowed_disagreements = 0;
   int audits = 0;
-  std::vector<float> head;
-  std::vector<float> landmarks;  // Empty for a head on the vectors alone.
-  int64_t head_rows = 0;         // Of the job that it was trained on.
+  std::shared_ptr<const StoredHead> head;  // Null until there is one. It is large, so a key's records share it.
+  int64_t head_rows = 0;                   // Of the job that it was trained on.
 
   // Of the last rows that were decided.
   int64_t training_rows = 0;
   int64_t audited_rows = 0;
-  std::vector<double> recalls;
+  std::vector<RecallEstimate> recalls;
   std::string reason;
 
   uint64_t offset = 0;  // Follows from the record's place.
 };
 
-std::string cascade_record(const CascadeRecord& record);
+// A record without a head stands for one with that of the last before it.
+std::string cascade_record(const CascadeRecord& record, bool with_head);
 CascadeRecord read_cascade_record(const Json& record);  // Throws.
 
 }  // namespace millrace

@@ -52,7 +52,10 @@ bool JournalHistory::take(std::string_view record, uint64_t offset) {
       output.floor = floor;
       output.offset = offset;
     } else if (kind == "cascade") {
-      cascades.emplace_back(read_cascade_record(parse_json(record, "a record"))).offset = offset;
+      CascadeRecord read = read_cascade_record(parse_json(record, "a record"));
+      if (const CascadeRecord* last = cascade(read.key, floor, offset); last != nullptr && !read.head)
+        read.head = last->head;
+      cascades.emplace_back(std::move(read)).offset = offset;
     } else if (kind == kDeliveredRecord && !outputs.empty()) {
       outputs.back().is_delivered = true;
       is_fresh_run_open &= !outputs.back().facts.is_finished;
