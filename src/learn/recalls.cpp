@@ -19,8 +19,7 @@ struct Tally {
 
 std::vector<RecallEstimate> estimate_recalls(const Ledger& ledger, const RowList& open, const Beliefs& beliefs,
                                              const std::vector<bool>& passes) {
-  std::vector<Tally> tallies;
-  for (const int64_t found : ledger.found) tallies.push_back({.kept = static_cast<double>(found)});
+  std::vector<Tally> tallies(ledger.goal.labels);
   Audit audit;  // Of the passing rows.
   double believed = 0;
   double observed = 0;
@@ -46,6 +45,7 @@ std::vector<RecallEstimate> estimate_recalls(const Ledger& ledger, const RowList
   const auto misses = beliefs.near_misses();
   for (int label = 0; label < ledger.goal.labels; ++label) {
     Tally& tally = tallies[label];
+    tally.kept += static_cast<double>(ledger.found[label]);
     for (const auto& [chance, row] : misses[label]) {
       tally.believed += passes[row] ? chance * correction : 0;
       tally.kept += !passes[row] && ledger.rows.known[open[row]] == kNotAskedYet ? chance : 0;
