@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,7 +11,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/python_helper.h"
+#include "io/file.h"
 #include "table/input.h"
 
 namespace millrace {
@@ -54,7 +55,10 @@ struct WrittenRow {
 struct WrittenTable {
   File bytes;                   // The header and the rows.
   std::vector<RowNumber> rows;  // In the input.
-  ByteSource vectors;           // FP32 values, row after row and then column after column. Safe on any thread.
+
+  // The FP32 values of the rows' vectors, which are numbered row after row. Safe on any thread.
+  std::function<std::vector<float>(size_t number)> vector;
+  int64_t vector_count = 0;
 };
 
 // Const members are safe on any thread.
@@ -64,7 +68,7 @@ class TableWriter {
 
   virtual std::string header() const { return ""; }
 
-  // Whether a vector's JSON is to be just its length, and its values go to WrittenTable::vectors.
+  // Whether a vector's JSON is to be just its length, and its values go to WrittenTable::vector.
   virtual bool keeps_vectors_apart() const { return false; }
 
   // `added` has the JSON of each added column, or an empty string for null.
