@@ -10,12 +10,13 @@
 namespace millrace {
 
 Embedding::Embedding(TaskContext& context, std::shared_ptr<Recipient> recipient, Request& request,
-                     const PooledHead& head, bool is_encoder)
+                     const PooledHead& head, int hidden_size, bool is_encoder)
     : Task(context, std::move(recipient), request), head_(head), task_(std::get<Embed>(request.task)) {
   pooled_.first =
       task_.pooling == Pooling::last ? prompt_length() - 1 : std::min(task_.first_pooled, prompt_length() - 1);
   pooled_.count = task_.pooling == Pooling::mean ? prompt_length() - pooled_.first : 1;
   prompt().first_output = is_encoder ? 0 : pooled_.first;
+  mean_.reserve(hidden_size);
 }
 
 void Embedding::start() { sequence_ = add_sequence(0); }
@@ -39,10 +40,10 @@ void Embedding::commit(int /*part*/) {
   if (sequence_ != kNoSequence) return;
 
   // With an encoder, this thread's work for each text limits a GPU.
-  std::vector<float> mean(sum.size());
-  Eigen::ArrayXf::Map(mean.data(), std::ssize(mean)) =
+  mean_.resize(sum.size());
+  Eigen::ArrayXf::Map(mean_.data(), std::ssize(mean_)) =
       (Eigen::ArrayXd::Map(sum.data(), std::ssize(sum)) / pooled_.count).cast<float>();
-  std::vector<float> result = head_.apply(std::move(mean), task_.dimensions);
+  std::vector<float> result = head_.apply(std::move(mean_), task_.dimensions);
   const FinishReason finish = result.empty() ? FinishReason::error : FinishReason::stop;
   post_end(0, finish).embedding = std::move(result);
 }

@@ -13,7 +13,7 @@ class Embedding final : public Task {
  public:
   // An encoder outputs all of a sequence's rows, whichever are pooled.
   Embedding(TaskContext& context, std::shared_ptr<Recipient> recipient, Request& request, const PooledHead& head,
-            bool is_encoder);
+            int hidden_size, bool is_encoder);
 
   void start() override;
   void ask(const OutputRows& rows) override;
@@ -28,6 +28,7 @@ class Embedding final : public Task {
   SequenceId sequence_ = kNoSequence;
   int answer_ = 0;
   std::vector<double> sum_;  // [hidden_size], for a text that takes more than one step.
+  std::vector<float> mean_;  // Allocated by the thread that submits, to spare the step thread.
 };
 
 }  // namespace millrace

@@ -98,7 +98,8 @@ struct Engine::State {
     if (tree) {
       task = std::make_shared<LabelSearch>(loop.context(), recipient, request, tree);
     } else if (std::holds_alternative<Embed>(request.task)) {
-      task = std::make_shared<Embedding>(loop.context(), recipient, request, *runtime.head, runtime.info.is_encoder);
+      task = std::make_shared<Embedding>(loop.context(), recipient, request, *runtime.head,
+                                         runtime.model->spec().hidden_size, runtime.info.is_encoder);
     } else {
       task = std::make_shared<Generation>(loop.context(), recipient, request, rules);
     }

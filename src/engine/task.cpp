@@ -49,7 +49,7 @@ Update& Task::post(int choice) {
 
 Event& Task::post_end(int choice, FinishReason finish) {
   --open_choices_;
-  Event& event = *(post(choice).end = std::make_unique<Event>());
+  Event& event = *(post(choice).end = first_end_ ? std::move(first_end_) : std::make_unique<Event>());
   event.finish = finish;
   if (finish == FinishReason::error) {
     context_.has_spoiled_pages = true;

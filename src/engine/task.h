@@ -84,6 +84,7 @@ class Task : public std::enable_shared_from_this<Task> {
   TaskContext& context_;
   std::shared_ptr<Recipient> recipient_;
   SequenceSpec prompt_;
+  std::unique_ptr<Event> first_end_ = std::make_unique<Event>();  // So that the step thread need not allocate it.
   int prompt_length_;
   int open_choices_;
   bool prompt_counted_ = false;
