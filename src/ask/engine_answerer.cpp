@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "ask/engine_question.h"
+#include "base/brief_lock.h"
 #include "base/json.h"
 #include "openai/response.h"
 
@@ -150,7 +151,7 @@ class EngineAnswerer final : public Answerer {
   }
 
   std::shared_ptr<const EngineQuestion> bound(const QuestionPtr& question) {
-    const std::scoped_lock lock(mutex_);
+    const std::unique_lock lock = brief_lock(mutex_);
     if (const auto found = questions_.find(question); found != questions_.end()) return found->second;
     std::erase_if(questions_, [](const auto& entry) { return entry.first.expired(); });
     const std::shared_ptr<EngineQuestion> made = make_engine_question(*question, *engine_, settings_.calls.now);

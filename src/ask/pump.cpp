@@ -5,10 +5,15 @@
 #include <new>
 #include <utility>
 
+#include "base/brief_lock.h"
+
 namespace millrace {
 namespace {
 
 constexpr std::chrono::milliseconds kPumpTick{100};
+
+// A thread takes this many answers or new rows at a time. An encoder's row is less work than waking a thread for it.
+constexpr size_t kHandful = 16;
 
 Answer answer_of(const Answerer::Conclude& conclude) {
   try {
@@ -32,20 +37,26 @@ Pump::Pump(Answerer& answerer) : answerer_(answerer) {
 
 Pump::~Pump() { close(); }
 
+// An engine has only one thread to call sinks, so this wakes a thread for a handful. A busy one comes back by itself.
+void Pump::Mailbox::post(Arrival arrival) {
+  std::unique_lock lock = brief_lock(mutex);
+  answered.push_back(std::move(arrival));
+  const bool wakes = answered.size() == (busy_threads == 0 ? 1 : kHandful);
+  lock.unlock();
+  if (wakes) work_arrived.notify_one();
+}
+
 Pump::Ticket Pump::ask(Inquiry inquiry, Then then) {
-  std::unique_lock lock(mailbox_->mutex);
   const Ticket ticket = ++last_ticket_;
-  open_[ticket].then = std::move(then);
+  Shelf& shelf = shelf_of(ticket);
+  std::unique_lock lock = brief_lock(shelf.mutex);
+  shelf.open[ticket].then = std::move(then);
+  ++open_count_;
   if (is_closing_) return ticket;
   lock.unlock();
 
   const auto sink = [mailbox = mailbox_, ticket](Answerer::Conclude conclude) {
-    std::unique_lock posting(mailbox->mutex);
-    const bool is_first = mailbox->answered.empty();
-    mailbox->answered.emplace_back(ticket, std::move(conclude));
-    posting.unlock();
-    // Waking a thread is slow, and an engine has only one to call sinks. So each that is woken wakes the next.
-    if (is_first) mailbox->work_arrived.notify_one();
+    mailbox->post({ticket, std::move(conclude)});
   };
   Answerer::Cancel cancel;
   try {
@@ -53,16 +64,23 @@ Pump::Ticket Pump::ask(Inquiry inquiry, Then then) {
   } catch (...) {
     sink([error = std::current_exception()]() -> Answer { std::rethrow_exception(error); });
   }
-  lock.lock();
-  if (const auto entry = open_.find(ticket); entry != open_.end()) entry->second.cancel = std::move(cancel);
+  lock_briefly(lock);
+  if (const auto entry = shelf.open.find(ticket); entry != shelf.open.end()) entry->second.cancel = std::move(cancel);
   return ticket;
 }
 
-void Pump::cancel(Ticket ticket) {
-  std::unique_lock lock(mailbox_->mutex);
-  const auto entry = open_.extract(ticket);
+Pump::Open Pump::take_open(Ticket ticket) {
+  Shelf& shelf = shelf_of(ticket);
+  std::unique_lock lock = brief_lock(shelf.mutex);
+  const auto entry = shelf.open.extract(ticket);
   lock.unlock();
-  if (entry && entry.mapped().cancel) entry.mapped().cancel();
+  if (!entry) return {};
+  --open_count_;
+  return std::move(entry.mapped());
+}
+
+void Pump::cancel(Ticket ticket) {
+  if (const Open open = take_open(ticket); open.cancel) open.cancel();
 }
 
 bool Pump::run(size_t count, const std::function<void(size_t)>& start, const std::function<bool()>& should_stop) {
@@ -92,53 +110,60 @@ bool Pump::run(size_t count, const std::function<void(size_t)>& start, const std
 
 // Answers come before new rows, and all that have arrived are delivered before a thread leaves.
 void Pump::work() {
+  std::deque<Arrival>& answered = mailbox_->answered;
+  std::vector<Arrival> handful;
   std::unique_lock lock(mailbox_->mutex);
   while (true) {
     mailbox_->work_arrived.wait(lock, [&] { return is_closing_ || has_work(); });
-    if (is_closing_ && mailbox_->answered.empty()) return;
-    ++busy_threads_;
-    try {
-      work_once(lock);
-    } catch (...) {
-      lock.lock();
-      if (!failure_) failure_ = std::current_exception();
+    if (is_closing_ && answered.empty()) return;
+    ++mailbox_->busy_threads;
+    for (; !answered.empty() && handful.size() < kHandful; answered.pop_front())
+      handful.push_back(std::move(answered.front()));
+    const bool has_more = has_work();
+    lock.unlock();
+    if (has_more) mailbox_->work_arrived.notify_one();
+
+    if (handful.empty()) attempt([this] { start_some(); });
+    for (const Arrival& arrival : handful) {
+      attempt([&] {
+        if (const Open open = take_open(arrival.first); open.then) open.then(answer_of(arrival.second));
+      });
     }
-    --busy_threads_;
+    handful.clear();
+
+    lock_briefly(lock);
+    --mailbox_->busy_threads;
     if (failure_ || is_done()) run_ended_.notify_one();
   }
 }
 
-// Throws only while the lock is released.
-void Pump::work_once(std::unique_lock<std::mutex>& lock) {
-  if (mailbox_->answered.empty()) {
-    const size_t index = next_++;
-    pass_on(lock);
-    (*start_)(index);
-  } else {
-    const auto [ticket, conclude] = std::move(mailbox_->answered.front());
-    mailbox_->answered.pop_front();
-    const auto entry = open_.extract(ticket);
-    pass_on(lock);
-    if (entry) entry.mapped().then(answer_of(conclude));
+void Pump::start_some() {
+  for (size_t started = 0; started < kHandful && can_start(); ++started) {
+    if (const size_t index = next_++; index < count_) (*start_)(index);
   }
-  lock.lock();
 }
 
-void Pump::pass_on(std::unique_lock<std::mutex>& lock) {
-  const bool has_more = has_work();
-  lock.unlock();
-  if (has_more) mailbox_->work_arrived.notify_one();
+void Pump::attempt(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (...) {
+    const std::scoped_lock lock(mailbox_->mutex);
+    if (!failure_) failure_ = std::current_exception();
+    has_ended_ = true;
+  }
 }
 
 void Pump::close() {
   {
     const std::scoped_lock lock(mailbox_->mutex);
-    is_closing_ = true;
+    has_ended_ = is_closing_ = true;
   }
   mailbox_->work_arrived.notify_all();
   threads_.clear();
-  for (const auto& [ticket, open] : std::exchange(open_, {})) {
-    if (open.cancel) open.cancel();
+  for (Shelf& shelf : shelves_) {
+    for (const auto& [ticket, open] : std::exchange(shelf.open, {})) {
+      if (open.cancel) open.cancel();
+    }
   }
 }
 

@@ -2,6 +2,7 @@
 // what is in flight stays bounded.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <exception>
@@ -37,11 +38,16 @@ class Pump {
       const std::function<bool()>& should_stop = [] { return false; });
 
  private:
+  using Arrival = std::pair<Ticket, Answerer::Conclude>;
+
   // Shared with the answerer's sinks, which may outlive the pump.
   struct Mailbox {
+    void post(Arrival arrival);
+
     std::mutex mutex;
     std::condition_variable work_arrived;
-    std::deque<std::pair<Ticket, Answerer::Conclude>> answered;
+    std::deque<Arrival> answered;
+    int busy_threads = 0;
   };
 
   struct Open {
@@ -49,27 +55,36 @@ class Pump {
     Answerer::Cancel cancel;
   };
 
-  bool can_start() const { return !is_closing_ && !failure_ && next_ < count_ && answerer_.has_room(); }
+  // Some of the unanswered inquiries. They are shared out by ticket, so that threads seldom meet.
+  struct alignas(64) Shelf {
+    std::mutex mutex;
+    std::unordered_map<Ticket, Open> open;
+  };
+
+  bool can_start() const { return !has_ended_ && next_ < count_ && answerer_.has_room(); }
   bool has_work() const { return !mailbox_->answered.empty() || can_start(); }
-  bool is_done() const { return next_ == count_ && open_.empty() && busy_threads_ == 0; }
+  bool is_done() const { return next_ >= count_ && open_count_ == 0 && mailbox_->busy_threads == 0; }
+  Shelf& shelf_of(Ticket ticket) { return shelves_[ticket % shelves_.size()]; }
+  Open take_open(Ticket ticket);  // Empty if it is no longer open.
   void work();
-  void work_once(std::unique_lock<std::mutex>& lock);
-  void pass_on(std::unique_lock<std::mutex>& lock);  // Unlocks, and wakes another thread if there is work for it.
+  void start_some();
+  void attempt(const std::function<void()>& action);
   void close();
 
   Answerer& answerer_;
   const std::shared_ptr<Mailbox> mailbox_ = std::make_shared<Mailbox>();
+  std::vector<Shelf> shelves_{64};
+  std::atomic<Ticket> last_ticket_ = 0;
+  std::atomic<size_t> open_count_ = 0;
+  std::atomic<size_t> next_ = 0;
+  std::atomic<size_t> count_ = 0;
+  std::atomic<const std::function<void(size_t)>*> start_ = nullptr;
 
-  // Guarded by the mailbox's mutex.
-  std::condition_variable run_ended_;
-  std::unordered_map<Ticket, Open> open_;
-  Ticket last_ticket_ = 0;
-  const std::function<void(size_t)>* start_ = nullptr;
-  size_t next_ = 0;
-  size_t count_ = 0;
-  int busy_threads_ = 0;
-  bool is_closing_ = false;
+  // Written under the mailbox's mutex.
+  std::atomic<bool> has_ended_ = false;  // It is closing, or has failed.
+  std::atomic<bool> is_closing_ = false;
   std::exception_ptr failure_;
+  std::condition_variable run_ended_;
 
   std::vector<std::jthread> threads_;
 };

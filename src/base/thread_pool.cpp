@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/brief_lock.h"
 #include "base/machine.h"
 
 namespace millrace {
@@ -15,14 +16,6 @@ namespace {
 
 // Longer than the serial work between two ops of a forward pass, and about what one sleep and wake-up cost.
 constexpr std::chrono::microseconds kSpinTime{60};
-
-void pause_core() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
 
 // Returns once `value` differs from `old`: spins briefly, then sleeps.
 void await_change(const std::atomic<int>& value, int old) {

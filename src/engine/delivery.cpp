@@ -4,6 +4,7 @@
 #include <iterator>
 #include <utility>
 
+#include "base/brief_lock.h"
 #include "grammar/grammar.h"
 
 namespace millrace {
@@ -32,18 +33,19 @@ void Delivery::start(Hooks hooks) {
 }
 
 void Delivery::open(const std::shared_ptr<Recipient>& recipient) {
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock = brief_lock(mutex_);
   open_[recipient->id] = recipient;
   if (failure_) changed_.notify_all();
 }
 
 void Delivery::post(std::vector<Update>& updates) {
   if (updates.empty()) return;
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock = brief_lock(mutex_);
   changed_.wait(lock, [this] { return closed_ || queue_.size() < kMaxQueuedUpdates; });
   if (queue_.empty()) queue_.swap(updates);
   queue_.insert(queue_.end(), std::make_move_iterator(updates.begin()), std::make_move_iterator(updates.end()));
   updates.clear();
+  lock.unlock();
   changed_.notify_all();
 }
 
@@ -70,7 +72,7 @@ void Delivery::close() {
 void Delivery::run() {
   std::vector<Update> updates;
   while (!closed_) {
-    std::unique_lock lock(mutex_);
+    std::unique_lock lock = brief_lock(mutex_);
     const bool woken = changed_.wait_for(lock, hooks_.idle_time,
                                          [this] { return closed_ || !queue_.empty() || (failure_ && !open_.empty()); });
     updates.swap(queue_);
@@ -149,7 +151,7 @@ void Delivery::finish(Recipient& recipient, int index, Event end) {
   send(recipient, index);
   if (++recipient.finished_choices < std::ssize(recipient.choices)) return;
   recipient.sink = nullptr;
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock = brief_lock(mutex_);
   open_.erase(recipient.id);
 }
 

@@ -5,6 +5,8 @@
 #include <string>
 #include <utility>
 
+#include "base/brief_lock.h"
+
 namespace millrace {
 
 static_assert(kTokensPerPage == kPageTokens);
@@ -98,7 +100,7 @@ void StepLoop::commit() {
 // Waits until there is a step to take. Returns false when it is time to stop.
 bool StepLoop::take_orders() {
   do {
-    std::unique_lock lock(mutex_);
+    std::unique_lock lock = brief_lock(mutex_);
     ordered_.wait(lock, [this] { return stopped_ || fence_ || !tasks_.empty() || !arrivals_.empty(); });
     if (stopped_) return false;
     if (arrivals_.empty() && cancellations_.empty()) return true;
@@ -130,7 +132,7 @@ void StepLoop::report() {
   const SchedulerStats scheduler = scheduler_.stats();
   const uint64_t memory = runtime_.backend->used_bytes();
   {
-    const std::lock_guard lock(mutex_);
+    const std::unique_lock lock = brief_lock(mutex_);
     stats_ = {.running = scheduler.running,
               .waiting = scheduler.waiting,
               .used_pages = scheduler.used_pages,
@@ -145,9 +147,11 @@ void StepLoop::report() {
 }
 
 void StepLoop::submit(std::shared_ptr<Task> task) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock = brief_lock(mutex_);
+  const bool is_first = arrivals_.empty();
   if (!stopped_) arrivals_.push_back(std::move(task));
-  ordered_.notify_one();
+  lock.unlock();
+  if (is_first) ordered_.notify_one();
 }
 
 void StepLoop::cancel(RequestId id, int choice) {

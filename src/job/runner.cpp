@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/brief_lock.h"
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/stopwatch.h"
@@ -183,7 +184,7 @@ void Runner::ask(Need need, const VisitPtr& visit) {
   const Digest flight{need.key.question.high ^ checksum_of(need.key.overflow, need.key.limit), need.key.question.low};
   {
     Flights& flights = flights_with(flight);
-    const std::scoped_lock lock(flights.mutex);
+    const std::unique_lock lock = brief_lock(flights.mutex);
     std::vector<VisitPtr>& waiting = flights.waiting[flight];
     waiting.push_back(visit);
     if (waiting.size() > 1) return;
@@ -195,7 +196,7 @@ void Runner::ask(Need need, const VisitPtr& visit) {
     throw_if_fatal(answer);
     store_.add(key, answer);
     {
-      const std::scoped_lock lock(mutex_);
+      const std::unique_lock lock = brief_lock(mutex_);
       ++progress_.new_answers;
       ++efforts_[model_].answers;
       progress_.usage += answer.usage;
@@ -207,7 +208,7 @@ void Runner::ask(Need need, const VisitPtr& visit) {
 
 void Runner::land(Digest flight, bool has_failed) {
   Flights& flights = flights_with(flight);
-  std::unique_lock lock(flights.mutex);
+  std::unique_lock lock = brief_lock(flights.mutex);
   const auto waiting = flights.waiting.extract(flight);
   lock.unlock();
   for (const VisitPtr& visit : waiting.mapped()) {
@@ -222,7 +223,7 @@ void Runner::land(Digest flight, bool has_failed) {
 }
 
 void Runner::leave(const Visit& visit, bool is_finished, bool has_failed) {
-  const std::scoped_lock lock(mutex_);
+  const std::unique_lock lock = brief_lock(mutex_);
   ++progress_.passed_rows;
   progress_.share_done += visit.row.work * share_of_work_;
   if (is_finished) finish_row(visit.row.index, has_failed);

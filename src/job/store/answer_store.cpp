@@ -6,6 +6,8 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "base/brief_lock.h"
+
 namespace millrace {
 namespace {
 
@@ -91,7 +93,7 @@ void AnswerStore::index(Digest question, uint64_t offset) {
       bucket.reserve(bucket.size() + bucket.size() / 8 + 3);  // Doubling would waste too much.
     bucket.push_back((question.low & ~kOffsetMask) | offset);
   }
-  const std::scoped_lock lock(mutex_);
+  const std::unique_lock lock = brief_lock(mutex_);
   all_.insert(offset);
   last_offset_ = std::max(last_offset_, offset);
 }

@@ -13,6 +13,8 @@
 #include <optional>
 #include <utility>
 
+#include "base/arithmetic.h"
+#include "base/brief_lock.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
@@ -146,7 +148,7 @@ int64_t Journal::replay(const std::function<bool(std::string_view, uint64_t)>& t
 
 uint64_t Journal::append(std::string_view record) {
   const std::string line = checked_line(record);
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock = brief_lock(mutex_);
   written_.wait(lock, [this] { return failure_ || queue_.size() < kMostQueuedBytes; });
   if (failure_) std::rethrow_exception(failure_);
   if (!std::exchange(has_appended_, true)) failure_ = failure_of([this] { start_appending(); });
@@ -177,7 +179,7 @@ void Journal::write_queue(std::unique_lock<std::mutex>& lock) {
     lock.unlock();
     const std::exception_ptr failure = failure_of([this] { file_.append(writing_); });
     writing_.clear();
-    lock.lock();
+    lock_briefly(lock);
     if (!failure_) failure_ = failure;
     is_dirty_ = true;
   }
@@ -205,7 +207,9 @@ std::string Journal::read(uint64_t offset) const {
   if (end == std::string::npos || !checked_record(std::string_view(line).substr(0, end))) {
     fail("{} was changed while the job was running. The same command does the damaged answers again.", file_.name());
   }
-  usual_record_bytes_.store(std::min<size_t>(end + end / 2, 1 << 16), std::memory_order_relaxed);
+  // In round figures, so that the threads seldom write what they all read.
+  const size_t usual = std::min<size_t>(round_up(end + end / 4, size_t{256}), 1 << 16);
+  if (usual_record_bytes_ != usual) usual_record_bytes_ = usual;
   line.resize(end);
   return line.erase(0, kChecksumDigits + 1);
 }
