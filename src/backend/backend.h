@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <span>
 #include <string>
@@ -57,6 +58,7 @@ class PackedWeight {
   // Multiplies take activations of the back end's type, and also of this one, which saves them a pass.
   DType input_dtype = DType::f32;
   int most_plain_rows = 0;  // With no more rows than this, the back end's type is the faster.
+  int fewest_rows_to_fp8 = std::numeric_limits<int>::max();  // From this many on, a gated multiply can write fp8.
 };
 
 // Adds B (A x) to `outputs` columns from `first_output` on, for the rows that use `adapter`.
@@ -108,13 +110,17 @@ struct Gate {
   Tensor out;  // Activations, or a PackedWeight's input_dtype.
 };
 
+inline constexpr float kLoosestFp8Scale = 128;
+
 // out = in x weight^T + bias, or out += that. Gated weights take neither a bias nor `accumulate`.
 struct Linear {
   Tensor in;
   const PackedWeight* weight = nullptr;
   const float* bias = nullptr;  // Optional, [outputs].
   bool accumulate = false;
-  Tensor out;  // Activations; or, for logits, FP32 with no gate, bias or `accumulate`.
+  // Activations; or, for logits, FP32 with no gate, bias or `accumulate`; or fp8 if the weight allows it. An fp8 row's
+  // scale may then be up to kLoosestFp8Scale times what its largest value needs.
+  Tensor out;
 };
 
 // Norms queries and keys by head (if weights are given), applies RoPE, writes every row's key and value to the
@@ -187,7 +193,7 @@ class Backend {
   virtual void norm_columns(const ColumnNorm& op) = 0;
 
   // Calls `enqueue`, or repeats what it enqueued the last time `key` was given. Key 0 is never recorded. Only the
-  // forward pass's ops may be recorded.
+  // forward pass's ops may be recorded, and a back end may fuse neighbours among them.
   virtual void replay(uint64_t /*key*/, const std::function<void()>& enqueue) { enqueue(); }
 
   // Outputs. Logits are FP32 and are left as they were; `soft_cap` applies as in AttentionSpec.

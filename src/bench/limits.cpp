@@ -6,13 +6,14 @@
 #include "catalogue/cards.h"
 #include "engine/engine.h"
 #include "model/model_spec.h"
+#include "model/quantization_plan.h"
 
 namespace millrace {
 
 Roofline roofline_of(const ModelSpec& spec, const EngineInfo& engine) {
   const Card* card = find_card(engine.device);
   if (card == nullptr) return {};
-  const bool in_int8 = engine.quantization == "int8" || engine.quantization.ends_with("+a8");
+  const bool in_int8 = FormatLabel::parse(engine.quantization).multiplies_in_int8();
   Roofline roofline{.bytes_per_s = card->bytes_per_s,
                     .operations_per_s = std::max(card->fp16_flops, in_int8                        ? card->int8_flops
                                                                    : engine.quantization == "fp8" ? card->fp8_flops

@@ -26,6 +26,7 @@ class Checkpoint {
 
   // What the weights are: "none", "fp8", "awq", "gptq", "int4", "int8", "nvfp4", "mxfp4", "exl2" or "gguf".
   virtual std::string quantization() const = 0;
+  virtual bool asks_for_int8_activations() const { return false; }  // As W8A8 checkpoints do.
 
   // Every tensor, by the name it has in a plain checkpoint: a quantised matrix appears once, as "....weight".
   // So does a stack of experts' matrices, and their biases are "....bias".

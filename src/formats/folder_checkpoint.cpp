@@ -64,6 +64,7 @@ class FolderCheckpoint final : public Checkpoint {
 
   const Json& config() const override { return config_; }
   std::string quantization() const override { return quant_.name; }
+  bool asks_for_int8_activations() const override { return quant_.int8_activations; }
 
   std::optional<Bytes> file(const std::string& name) const override {
     if (!file_exists(folder_ / name)) return std::nullopt;

@@ -141,7 +141,12 @@ QuantConfig compressed_tensors_config(const QuantSettings& settings) {
   if (settings.word("format", "").starts_with("marlin")) settings.refuse("format", "\"pack-quantized\"");
   QuantConfig config{QuantMethod::compressed_tensors};
   if (settings.find("config_groups") == nullptr) return config;
-  for (const QuantSettings& group : settings.children("config_groups")) {
+  const auto groups = settings.children("config_groups");
+  config.int8_activations = !groups.empty() && std::ranges::all_of(groups, [](const QuantSettings& group) {
+    return group.find("weights") != nullptr && group.find("input_activations") != nullptr &&
+           group.child("input_activations").word("type", "int") == "int";
+  });
+  for (const QuantSettings& group : groups) {
     if (group.find("weights") == nullptr) continue;
     add_compressed_scheme(group.child("weights"), config);
     if (config.name.ends_with("fp4")) continue;
@@ -174,17 +179,6 @@ QuantConfig parse_quant_config(const QuantSettings& settings, const std::string&
 }
 
 }  // namespace
-
-bool asks_for_int8_activations(const Json& config) {
-  const QuantSettings top(config, "config.json");
-  if (top.find("quantization_config") == nullptr) return false;
-  const QuantSettings settings = top.child("quantization_config");
-  if (settings.find("config_groups") == nullptr) return false;
-  return std::ranges::all_of(settings.children("config_groups"), [](const QuantSettings& group) {
-    return group.find("weights") != nullptr && group.find("input_activations") != nullptr &&
-           group.child("input_activations").word("type", "int") == "int";
-  });
-}
 
 QuantConfig read_quant_config(const Json& config, const std::filesystem::path& folder) {
   const QuantSettings top(config, (folder / "config.json").string());

@@ -23,6 +23,7 @@ struct QuantConfig {
   QuantMethod method = QuantMethod::none;
   std::string name = "none";  // For Checkpoint::quantization.
   std::vector<IntScheme> schemes;
+  bool int8_activations = false;  // Every matrix was made to be multiplied in integers.
 
   int block_rows = 128;  // Of FP8 block scales.
   int block_cols = 128;
@@ -34,8 +35,5 @@ struct QuantConfig {
 // From config.json's quantization_config, or from the separate files that older tools wrote. Throws, naming it, for
 // a method or variant that is not supported.
 QuantConfig read_quant_config(const Json& config, const std::filesystem::path& folder);
-
-// Whether a compressed-tensors checkpoint was made to be multiplied in integers, as W8A8 ones are.
-bool asks_for_int8_activations(const Json& config);
 
 }  // namespace millrace

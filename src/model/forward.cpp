@@ -170,7 +170,9 @@ void ForwardPass::feed_both_branches(int index) {
 // The first half of the dense MLP.
 Tensor ForwardPass::widen(int index, Tensor normed) {
   const PackedProjection& gate_up = weights_.layers[index][Projection::gate_up];
-  const Tensor gated = activations(arena_.wide, spec_.layers[index].intermediate_size);
+  const bool in_fp8 = rows_ >= gate_up.weight->fewest_rows_to_fp8 &&
+                      input_of(weights_.layers[index][Projection::down]).dtype == DType::fp8;
+  const Tensor gated = arena_.wide.tensor(in_fp8 ? DType::fp8 : dtype_, rows_, spec_.layers[index].intermediate_size);
   if (weights_.has_adapters) {
     const Tensor gate_and_up = activations(arena_.ungated, 2 * gated.cols);
     project(gate_up, normed, gate_and_up);

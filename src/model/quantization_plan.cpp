@@ -4,9 +4,20 @@
 
 #include "base/error.h"
 #include "formats/checkpoint.h"
-#include "formats/quant_config.h"
 
 namespace millrace {
+namespace {
+
+constexpr std::string_view kInt8Mark = "+a8";
+
+}  // namespace
+
+FormatLabel FormatLabel::parse(std::string_view text) {
+  const bool is_marked = text.ends_with(kInt8Mark);
+  return {std::string(text.substr(0, text.size() - (is_marked ? kInt8Mark.size() : 0))), is_marked};
+}
+
+std::string FormatLabel::text() const { return marks_int8_activations ? weights + std::string(kInt8Mark) : weights; }
 
 void QuantizationPlan::choose_activations(const std::string& flag, bool wants_8_bits) {
   if (wants_8_bits && name == "none")
@@ -15,7 +26,7 @@ void QuantizationPlan::choose_activations(const std::string& flag, bool wants_8_
 }
 
 std::string QuantizationPlan::label() const {
-  return int8_activations && at_load != Quantization::int8 ? name + std::string(kInt8ActivationsSuffix) : name;
+  return FormatLabel{name, int8_activations && at_load != Quantization::int8}.text();
 }
 
 PackOptions QuantizationPlan::packing(std::span<const Weight> parts) const {
@@ -55,8 +66,7 @@ QuantizationPlan plan_quantization(const std::string& flag, const std::string& s
 
 QuantizationPlan plan_quantization(const ModelOptions& options, const Checkpoint& checkpoint) {
   QuantizationPlan plan = plan_quantization(options.quantization, checkpoint.quantization(), options.dummy_weights);
-  plan.choose_activations(options.quantization,
-                          options.int8_activations || asks_for_int8_activations(checkpoint.config()));
+  plan.choose_activations(options.quantization, options.int8_activations || checkpoint.asks_for_int8_activations());
   return plan;
 }
 

@@ -11,7 +11,15 @@
 
 namespace millrace {
 
-inline constexpr std::string_view kInt8ActivationsSuffix = "+a8";
+// A format as users see it, as in "int4+a8": the weights' name, and a mark where that does not imply int8 activations.
+struct FormatLabel {
+  std::string weights;
+  bool marks_int8_activations = false;
+
+  static FormatLabel parse(std::string_view text);
+  std::string text() const;
+  bool multiplies_in_int8() const { return marks_int8_activations || weights == "int8"; }
+};
 
 struct QuantizationPlan {
   std::string name;                     // What the weights will be; "none" for plain ones.
@@ -20,7 +28,7 @@ struct QuantizationPlan {
 
   void choose_activations(const std::string& flag, bool wants_8_bits);  // Throws if they cannot apply.
 
-  std::string label() const;  // The name, with that suffix where it does not imply those activations.
+  std::string label() const;  // A FormatLabel's text.
 
   // Whether Backend::pack does the quantising, since it differs by device or is faster there.
   bool is_left_to_device() const { return at_load == Quantization::fp8 || at_load == Quantization::int8; }

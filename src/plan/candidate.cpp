@@ -5,7 +5,6 @@
 
 #include "base/json.h"
 #include "formats/checkpoint.h"
-#include "formats/quant_config.h"
 #include "hub/hub.h"
 #include "hub/names.h"
 
@@ -42,7 +41,7 @@ Candidate from_entry(const CatalogueModel& entry) {
 Candidate from_files(const std::string& name, const std::filesystem::path& path, const CatalogueModel* entry) {
   const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(path, 1);
   Candidate candidate{name, name, read_model_spec(*checkpoint), path, checkpoint->quantization()};
-  candidate.has_int8_activations = asks_for_int8_activations(checkpoint->config());
+  candidate.has_int8_activations = checkpoint->asks_for_int8_activations();
   if (entry != nullptr && have_same_shape(from_entry(*entry).spec, candidate.spec)) candidate.entry = entry;
   return candidate;
 }

@@ -134,13 +134,14 @@ class OptionMaker {
 
   PlanOption make_option(const Candidate& model, const ModelJob& job, const DevicePlanner& device,
                          const EngineOptions& engine) const {
+    const FormatLabel format = {engine.quantization.empty() ? model.stored : engine.quantization,
+                                engine.int8_activations && engine.quantization != "int8"};
     PlanOption option{.model = model.name,
                       .run_name = model.run_name,
                       .card = device.hardware().card.name,
-                      .quantization = engine.quantization.empty() ? model.stored : engine.quantization,
+                      .quantization = format.text(),
                       .fp8_cache = engine.fp8_cache,
                       .job = job};
-    if (engine.int8_activations && engine.quantization != "int8") option.quantization += kInt8ActivationsSuffix;
     if (model.entry != nullptr && !model.entry->license.name.empty()) option.license = model.entry->license;
     for (JobStage& stage : option.job.stages) {
       if (!stage.is_proxy && !question_.job_sets_format) stage.engine.quantization = engine.quantization;

@@ -53,11 +53,10 @@ int threads_of(const std::string& device) {
 }
 
 EngineOptions engine_of(const DataFields& cell) {
-  const std::string label = text_or(cell, "quantization", "none");
-  const std::string quantization = label.substr(0, label.rfind(kInt8ActivationsSuffix));
+  const FormatLabel format = FormatLabel::parse(text_or(cell, "quantization", "none"));
   EngineOptions engine{.dummy_weights = has_random_weights(cell),
-                       .quantization = quantization == "none" ? "" : quantization,
-                       .int8_activations = label != quantization,
+                       .quantization = format.weights == "none" ? "" : format.weights,
+                       .int8_activations = format.marks_int8_activations,
                        .fp8_cache = has_fp8_cache(cell),
                        .max_num_seqs = whole_number(cell, "max_num_seqs", 0),
                        .max_num_batched_tokens = whole_number(cell, "max_num_batched_tokens", 0)};

@@ -210,6 +210,13 @@ CONFORMANCE_TEST(AttentionOptions) {
                    {.head_dim = 512, .group = 2, .kv_heads = 1, .norms = true, .shares_cache = true}});
 }
 
+// The script's last steps have one row, whose heads several blocks finish together.
+CONFORMANCE_TEST(AttentionOfALoneRow) {
+  check_attention(
+      cases, "long", mixed_script(cases.configuration.is_gpu ? 600 : 40, 20),
+      {{.head_dim = 128, .group = 5, .kv_heads = 4, .fp8_out = true}, {.head_dim = 128, .group = 5, .kv_heads = 4}});
+}
+
 CONFORMANCE_TEST(AttentionSinks) {
   const bool is_gpu = cases.configuration.is_gpu;
   const std::vector<AttentionCase> tests = {

@@ -185,13 +185,25 @@ class LinearRun {
   }
 
   Matrix multiply(int rows) {
-    const Tensor out = out_.slice(0, rows);
-    if (problem_.test.accumulate) {
-      device.write(out, problem_.addend, std::span(sources).first(rows));
-    } else {
-      device.poison(out);
-    }
-    device->linear({in_.slice(0, rows), weight.get(), bias_, problem_.test.accumulate, out});
+    const Linear op = prepare(rows);
+    device->linear(op);
+    return device.read(op.out);
+  }
+
+  // Right after other multiplies of a pass, with which a back end may fuse it.
+  void check_in_pass(Cases& cases, std::string_view name, const Expected& expected) {
+    const Tensor spare = device.poisoned(1, out_.cols, out_.dtype);
+    const Linear op = prepare(1);
+    device->replay(0, [&] {
+      for (int i = 0; i < 2; ++i) device->linear({op.in, op.weight, nullptr, false, spare});
+      device->linear(op);
+    });
+    cases.check(name, compare(device.read(op.out), expected, sources));
+  }
+
+  Matrix multiply_to_fp8(int rows) {
+    const Tensor out = device.poisoned(rows, out_.cols, DType::fp8);
+    device->linear({.in = in_.slice(0, rows), .weight = weight.get(), .out = out});
     return device.read(out);
   }
 
@@ -202,6 +214,16 @@ class LinearRun {
   std::vector<int> sources;  // [rows]: which distinct row each one copies.
 
  private:
+  Linear prepare(int rows) {
+    const Tensor out = out_.slice(0, rows);
+    if (problem_.test.accumulate) {
+      device.write(out, problem_.addend, std::span(sources).first(rows));
+    } else {
+      device.poison(out);
+    }
+    return {in_.slice(0, rows), weight.get(), bias_, problem_.test.accumulate, out};
+  }
+
   const LinearProblem& problem_;
   const float* bias_;
   Tensor in_;
@@ -215,6 +237,17 @@ bool takes_fp8(Device& device, const LinearCase& test) {
   for (const WeightPart& part : test.parts) parts.push_back(random_weight(part.format, 128, test.inputs, 0));
   return device->pack(parts, {.gate = test.gate, .quantize_fp8 = test.quantize_fp8, .in_int8 = test.in_int8})
              ->input_dtype == DType::fp8;
+}
+
+// Subnormal codes lie 2^-9 of the scale apart, and a value may be rounded to them twice.
+Expected allow_loose_fp8(Expected expected) {
+  expected.allow_rounding(DType::fp8);
+  for (int row = 0; row < expected.values.rows; ++row) {
+    const auto values = expected.values[row];
+    const float largest = std::max(std::ranges::max(values), -std::ranges::min(values));
+    for (float& error : expected.errors[row]) error += kLoosestFp8Scale * largest / kFp8Max * 0x1p-10F;
+  }
+  return expected;
 }
 
 void check_linear(Cases& cases, const LinearCase& test, bool fp8_input) {
@@ -238,8 +271,16 @@ void check_linear(Cases& cases, const LinearCase& test, bool fp8_input) {
     if (!verdict.passed || !configuration.options.deterministic) continue;
     cases.check(fmt::format("bits at M={} and 11", rows), compare_exactly(got, distinct, run.sources));
   }
+  if (!configuration.is_gpu) return;
+  run.check_in_pass(cases, "a lone row in a pass", expected);
+  if (counts.back() >= run.weight->fewest_rows_to_fp8) {
+    const Expected in_fp8 = allow_loose_fp8(problem.expect(kFastFp8Error, DType::f32));
+    for (const int rows : {run.weight->fewest_rows_to_fp8, counts.back()})
+      cases.check(fmt::format("M={} to fp8", rows), compare(run.multiply_to_fp8(rows), in_fp8, run.sources));
+  }
   if (input_dtype == run.device.dtype()) return;
   run.set_input(input_dtype);
+  run.check_in_pass(cases, fmt::format("{} in a pass", dtype_name(input_dtype)), expected);
   for (const int rows : {1, 33, counts.back()}) {
     cases.check(fmt::format("{} in M={}", dtype_name(input_dtype), rows),
                 compare(run.multiply(rows), expected, run.sources));
@@ -358,6 +399,21 @@ CONFORMANCE_TEST(LinearInvariants) {
       cases.check("and no other", std::ranges::count_if(spoiled.values, is_nan) <= spoiled.cols);
     });
   }
+  cases.run("gated into fp8", [&] {
+    constexpr int kRows = 300;
+    const LinearCase test = {
+        .inputs = 256, .parts = {{fp8_channel, 288}, {fp8_channel, 288}}, .gate = Activation::silu};
+    LinearProblem problem = linear_problem(test, cases.configuration, false);
+    problem.in[4][100] = NAN;
+    LinearRun run(cases.configuration, problem, kRows);
+    if (run.weight->fewest_rows_to_fp8 > kRows) return;
+    run.set_input(run.device.dtype());
+    const Matrix spoiled = run.multiply_to_fp8(kRows);
+    for (int row = 0; row < kRows; ++row) {
+      const auto nans = std::ranges::count_if(spoiled[row], [](float value) { return std::isnan(value); });
+      cases.check("a NaN reaches its whole row and no other", nans == (run.sources[row] == 4 ? spoiled.cols : 0));
+    }
+  });
 }
 
 }  // namespace

@@ -37,7 +37,9 @@ VOCAB = 512 if REHEARSAL else 8192
 FLAGS = ["--device", DEVICE, "--memory-limit", "8GiB"]
 FP8 = ["--quantization", "fp8", "--kv-cache-dtype", "fp8"]
 FORMATS = {"bf16": ([], nullcontext), "fp8": (FP8, emulated_fp8), "int8": (["--quantization", "int8"], emulated_int8)}
-INT4_IN_8_BITS = ["--quantization", "int4", "--activations", "8"]
+INT4 = ["--quantization", "int4"]
+INT4_FORMATS = {"int4": (INT4, nullcontext), "int4+a8": ([*INT4, "--activations", "8"], emulated_int8)}
+ONE_STREAM = ["--max-num-seqs", 1]
 
 
 def positions(count):
@@ -219,15 +221,24 @@ def test_deterministic_to_the_bit(millrace, mistral, name):
         assert decoded.logprobs == prefilled.logprobs[-len(decoded.logprobs) :], "decode differs from prefill"
 
 
-@pytest.mark.parametrize("name", [*FORMATS, "int4+a8"])
+@pytest.mark.parametrize("name", [*FORMATS, *INT4_FORMATS])
 def test_real_weights(millrace, request, scratch, name):
     prepared = os.environ.get("MILLRACE_CUT_MODEL")
     folder = Path(prepared) if prepared else cut_model(request.getfixturevalue("real_model"), scratch)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).to(DEVICE)
     requests = [completion(prompt, 8) for prompt in json.loads((folder / "prompts.json").read_text())]
-    flags, arithmetic = FORMATS.get(name, (INT4_IN_8_BITS, emulated_int8))
+    flags, arithmetic = (FORMATS | INT4_FORMATS)[name]
+    together, alone = (score(millrace, folder, requests, *FLAGS, *flags, *more) for more in ([], ONE_STREAM))
     with nullcontext() if name in FORMATS else int4_weights(model):
-        check_errors(f"real weights {name}", model, score(millrace, folder, requests, *FLAGS, *flags), arithmetic)
+        check_errors(f"real weights {name}", model, together, arithmetic)
+        check_errors(f"real weights {name}, one stream", model, alone, arithmetic)
+
+
+@pytest.mark.parametrize("name", ["llama-3.1-8b", "qwen2.5-7b", "qwen3.5-4b", "olmo-3-7b", "qwen3.5-35b-a3b"])
+def test_one_stream(millrace, scratch, name):
+    model = build(FAMILIES[name][0])
+    flags = [*FLAGS, "--max-model-len", 8192, *ONE_STREAM]
+    check_errors(f"{name}, one stream", model, score(millrace, save_model(model, scratch), mixed_requests(700), *flags))
 
 
 @pytest.mark.parametrize("name", FAMILIES)

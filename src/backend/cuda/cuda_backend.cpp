@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <thread>
 
+#include "backend/cuda/chain/chain.h"
 #include "backend/cuda/device/recordings.h"
 #include "backend/cuda/device_batch.h"
 #include "backend/cuda/device_weight.h"
@@ -108,29 +109,38 @@ class CudaBackend final : public Backend {
   }
 
   void embed(const Batch& batch, const PackedWeight& table, const Token* sampled, float scale, Tensor out) override {
+    chain_.run();
     static_cast<const DeviceWeight&>(table).look_up(device_, own(batch).resolve_tokens(sampled), scale, out);
   }
 
-  void add_norm(const AddNorm& op) override { cuda::add_norm(device_, op); }
-  void linear(const Linear& op) override { static_cast<const DeviceWeight*>(op.weight)->multiply(device_, op); }
-  void attention(const Batch& batch, const Attention& op) override { own(batch).attend(op); }
-  void delta_rule(const Batch& batch, const DeltaRule& op) override { own(batch).apply_delta_rule(op); }
+  void add_norm(const AddNorm& op) override { chain_.add(op); }
+  void linear(const Linear& op) override { chain_.add(op); }
 
-  void mix_experts(const Experts& op) override { cuda::mix_experts(device_, op); }
+  void attention(const Batch& batch, const Attention& op) override {
+    chain_.run();
+    own(batch).attend(op);
+  }
+
+  void delta_rule(const Batch& batch, const DeltaRule& op) override {
+    chain_.run();
+    own(batch).apply_delta_rule(op);
+  }
+
+  void mix_experts(const Experts& op) override { cuda::mix_experts(in_order(), op); }
 
   void gather_output_rows(const Batch& batch, Tensor in, Tensor out) override {
-    gather_rows(device_, in, own(batch).output_rows(), out);
+    gather_rows(in_order(), in, own(batch).output_rows(), out);
   }
 
   void add_lora(const Batch& batch, const PackedLora& lora, Tensor in, Tensor out) override {
-    static_cast<const DeviceLora&>(lora).add(device_, own(batch).adapters(), in, out);
+    static_cast<const DeviceLora&>(lora).add(in_order(), own(batch).adapters(), in, out);
   }
 
-  void gate(const Gate& op) override { cuda::gate(device_, op); }
-  void norm_columns(const ColumnNorm& op) override { cuda::norm_columns(device_, op); }
+  void gate(const Gate& op) override { cuda::gate(in_order(), op); }
+  void norm_columns(const ColumnNorm& op) override { cuda::norm_columns(in_order(), op); }
 
   void replay(uint64_t key, const std::function<void()>& enqueue) override {
-    recordings_.replay(device_, key, enqueue);
+    recordings_.replay(device_, key, [&] { chain_.gather(enqueue); });
   }
 
   void sample(Tensor logits, float soft_cap, std::span<const SampleRow> rows, Token* out) override {
@@ -154,6 +164,12 @@ class CudaBackend final : public Backend {
  private:
   static const DeviceBatch& own(const Batch& batch) { return static_cast<const DeviceBatch&>(batch); }
 
+  // The device, with every earlier op enqueued.
+  Device& in_order() {
+    chain_.run();
+    return device_;
+  }
+
   void reserve_scratch(const BatchLimits& limits, size_t least) {
     const size_t level = std::min<size_t>(ceil_div(limits.tokens, kScratchRowStep), scratch_needs_.size() - 1);
     device_.release_scratch();
@@ -169,6 +185,7 @@ class CudaBackend final : public Backend {
 
   Device device_;
   Recordings recordings_;
+  Chain chain_{device_};
   std::array<size_t, 129> scratch_needs_ = {};
 };
 

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <limits>
 
+#include "backend/cuda/chain/chain_plan.h"
 #include "backend/cuda/memory_plan.h"
 #include "backend/cuda/rows/row_ops.h"
 #include "base/arithmetic.h"
@@ -178,6 +179,7 @@ void DeviceBatch::attend(const Attention& op) const {
       .soft_cap = spec.soft_cap,
       .both_ways = spec.both_ways,
       .sinks = op.sinks,
+      .prefetches_pages = takes_chains(device_.target(), op.qkv.rows),
       .layout = {spec.kv_heads, spec.head_dim, spec.cache_dtype},
       .cache = static_cast<std::byte*>(op.cache),
       .cache_pages = op.cache_pages,

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "backend/backend.h"
+#include "backend/cuda/chain/chain_kernel.h"
 #include "backend/cuda/device/device.h"
 #include "backend/cuda/gemm/matrix.h"
 #include "backend/cuda/memory_plan.h"
@@ -14,6 +16,9 @@ namespace millrace::cuda {
 class DeviceWeight : public PackedWeight {
  public:
   virtual void multiply(Device& device, const Linear& op) const = 0;
+
+  // None if a chain cannot multiply inputs of this type by it.
+  virtual std::optional<ChainedWeight> chained(DType input) const = 0;
 
   // For a weight that was packed for experts. Tiles of kStreamedExpertRows need one that streams.
   virtual void multiply_experts(Device& device, const Multiply& op) const = 0;
@@ -26,7 +31,7 @@ class DeviceWeight : public PackedWeight {
   virtual size_t scratch_bytes(const Device& device, int rows) const = 0;
 };
 
-// `in` as it is, if it has the type `dtype`. Otherwise a copy in that 8-bit type, in fp8_input_bytes at `scratch`.
+// `in` as it is, if it has the type `dtype`. Otherwise a copy in that 8-bit type, in narrowed_bytes at `scratch`.
 Tensor narrowed(Device& device, Tensor in, DType dtype, std::byte* scratch);
 
 // `dtype` is from row_major_dtype.

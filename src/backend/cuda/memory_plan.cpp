@@ -17,18 +17,24 @@ bool is_row_major(std::span<const Weight> parts) {
   return std::ranges::all_of(parts, is_dense) || std::ranges::all_of(parts, is_scaled_by_row);
 }
 
+bool takes_8_bits_anyway(std::span<const Weight> parts) {
+  return std::ranges::all_of(parts, [](const Weight& part) {
+    return std::ranges::all_of(part.segments, [](const Segment& segment) {
+      const auto* group = std::get_if<GroupInt>(&segment.layout);
+      return group != nullptr ? group->bits == 8 : !std::holds_alternative<SuperInt>(segment.layout);
+    });
+  });
+}
+
 std::optional<DType> row_major_dtype(const Target& target, DType dtype, std::span<const Weight> parts,
                                      const PackOptions& options) {
   const bool is_fp8 = is_row_major(parts) && (options.quantize_fp8 || sole_layout<Fp8>(parts[0]) != nullptr);
   if (is_fp8 && (target.kernels != Kernels::sm80 || !options.in_int8)) return DType::fp8;
-  const auto takes_8_bits_anyway = [](const Weight& part) {
-    return stored_bytes(part) >= static_cast<size_t>(part.rows) * part.cols;
-  };
-  if (options.in_int8 && std::ranges::all_of(parts, takes_8_bits_anyway)) return DType::int8;
+  if (options.in_int8 && takes_8_bits_anyway(parts)) return DType::int8;
   return is_row_major(parts) ? std::optional(dtype) : std::nullopt;
 }
 
-size_t fp8_input_bytes(int rows, int inputs) { return static_cast<size_t>(rows) * inputs + rows * sizeof(float); }
+size_t narrowed_bytes(int rows, int inputs) { return static_cast<size_t>(rows) * inputs + rows * sizeof(float); }
 
 size_t expanded_panel_bytes(int outputs, int inputs, bool gated, bool for_experts) {
   return aligned_bytes(sizeof(uint16_t) * (for_experts ? outputs : panel_outputs(outputs, inputs, gated)) *

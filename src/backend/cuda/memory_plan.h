@@ -38,12 +38,15 @@ const Kind* sole_layout(const Weight& weight) {
 // Whether the parts stack into one row-major Matrix: all dense, or all FP8 with scales by channel or tensor.
 bool is_row_major(std::span<const Weight> parts);
 
+// Whether every code has 8 bits or more, so that holding the parts in int8 costs no memory.
+bool takes_8_bits_anyway(std::span<const Weight> parts);
+
 // The type of the row-major Matrix that holds the parts, whose usual type is `dtype`. None if they are held as tiles.
 std::optional<DType> row_major_dtype(const Target& target, DType dtype, std::span<const Weight> parts,
                                      const PackOptions& options);
 
 // Scratch for a multiply: its inputs in 8 bits with their scales, or a panel of a tiled weight in 16 bits.
-size_t fp8_input_bytes(int rows, int inputs);
+size_t narrowed_bytes(int rows, int inputs);
 size_t expanded_panel_bytes(int outputs, int inputs, bool gated, bool for_experts);
 
 // Offsets into Device::scratch. `dtype` is the activations'.

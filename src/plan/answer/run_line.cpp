@@ -105,7 +105,7 @@ std::string eval_line(const PlanQuestion& question, const PlanAnswer& answer) {
   std::set<std::string> caches;
   for (const PlanOption* option : options) {
     if (!question.job_sets_model) words.push_back(option->run_name);
-    const std::string format = option->quantization.substr(0, option->quantization.rfind(kInt8ActivationsSuffix));
+    const std::string format = FormatLabel::parse(option->quantization).weights;
     const bool is_made = !option->needs_other_checkpoint && format != option->job.stages[0].model->stored;
     formats.insert(is_made ? format : "none");
     caches.insert(option->fp8_cache ? "fp8" : "auto");

@@ -29,11 +29,11 @@ uint64_t gpu_batch_bytes(const Deployment& deployment, const cuda::Target& targe
   const Mixers& mixers = deployment.spec.mixers;
   const WeightTally& weights = deployment.weights;
   const int rows = round_up(limits.tokens, cuda::kScratchRowStep);
-  const bool converts_inputs = weights.fp8_inputs > 0 && target.kernels != cuda::Kernels::sm80;
-  const uint64_t scratch =
-      std::max({deployment.spec.encoder ? 0 : cuda::usual_mixer_scratch(target, mixers, dtype, limits),
-                converts_inputs ? cuda::fp8_input_bytes(rows, weights.fp8_inputs) : 0,
-                weights.panel_bytes + sizeof(uint16_t) * rows * weights.permuted_inputs});
+  const auto narrowed = [&](int inputs) { return inputs > 0 ? cuda::narrowed_bytes(rows, inputs) : 0; };
+  const uint64_t scratch = std::max(
+      {deployment.spec.encoder ? 0 : cuda::usual_mixer_scratch(target, mixers, dtype, limits),
+       target.kernels == cuda::Kernels::sm80 ? 0 : narrowed(weights.fp8_inputs),
+       weights.panel_bytes + sizeof(uint16_t) * rows * weights.permuted_inputs + narrowed(weights.int8_inputs)});
   uint64_t turns_and_ids = limits.tokens * sizeof(Token);
   for (const AttentionSpec& kind : mixers.attention) turns_and_ids += cuda::rope_turn_bytes(kind, limits.tokens);
   return round_up(scratch, cuda::kScratchGrowthBytes) + turns_and_ids;

@@ -88,10 +88,10 @@ WeightTally tally_weights(const ModelSpec& spec, const MatrixFormats& formats, b
       rows += module.rows;
     }
     const Layout& layout = parts.front().segments.front().layout;
-    const auto* integers = std::get_if<GroupInt>(&layout);
     const bool in_int8 = is_gpu && formats.in_int8 && !std::holds_alternative<Dense>(layout) &&
                          !modules.front().name.starts_with("embed_tokens") && modules.front().name != "lm_head";
-    if (in_int8 && (std::holds_alternative<Fp8>(layout) || (integers != nullptr && integers->bits == 8))) {
+    if (in_int8 && !for_experts) tally.int8_inputs = std::max(tally.int8_inputs, parts.front().cols);
+    if (in_int8 && cuda::takes_8_bits_anyway(parts)) {
       for (Weight& part : parts) part = {part.rows, part.cols, {{part.cols, Fp8{1, part.cols}}}};
     }
     const uint64_t bytes = is_gpu ? gpu_bytes(parts, rows, gated, for_experts, tally) : cpu_bytes(parts, panel_rows);

@@ -33,6 +33,7 @@ struct WeightTally {
   uint64_t staging_bytes = 0;   // The scratch that packing leaves behind.
   uint64_t panel_bytes = 0;
   int fp8_inputs = 0;       // The widest input of an FP8 multiply,
+  int int8_inputs = 0;      // of an int8 one,
   int permuted_inputs = 0;  // and of one whose columns are reordered.
 };
 

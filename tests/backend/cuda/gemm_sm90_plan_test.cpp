@@ -38,7 +38,7 @@ TEST(GemmSm90Plan, TilesCoverTheResultOnce) {
     EXPECT_GE(plan.row_tiles * kTileRows, shape.rows);
     EXPECT_GE(plan.col_tiles * plan.tile_cols, shape.outputs);
     EXPECT_TRUE(plan.blocks % 2 == 0 && plan.blocks <= Target{}.sm_count);
-    EXPECT_TRUE(!shape.gated || plan.tile_cols >= 128);
+    EXPECT_TRUE(!shape.gated || plan.tile_cols % 128 == 0);
     expect_every_tile_once(plan);
   }
 }
@@ -58,7 +58,15 @@ TEST(GemmSm90Plan, TileWidthFollowsTheWaves) {
   const auto width = [](int rows) { return std::get<TiledPlan>(plan_gemm_sm90({}, {rows, 4096, 4096})).tile_cols; };
   EXPECT_EQ(width(256), 64);
   EXPECT_EQ(width(512), 128);
+  EXPECT_EQ(width(768), 192);
   EXPECT_EQ(width(8448), 256);
+}
+
+TEST(GemmSm90Plan, ATileThatWritesFp8HoldsOneRun) {
+  for (const int outputs : {576, 3072, 28672}) {
+    const GemmShape shape = {kFewestRowsToFp8, outputs, 4096, /*gated=*/true, /*by_expert=*/false, /*to_fp8=*/true};
+    EXPECT_EQ(std::get<TiledPlan>(plan_gemm_sm90({}, shape)).tile_cols, 2 * kFp8RunCols);
+  }
 }
 
 }  // namespace

@@ -21,6 +21,7 @@ struct AttentionParams {
   float soft_cap = 0;
   bool both_ways = false;
   const float* sinks = nullptr;
+  bool prefetches_pages = false;  // For a lone row, whose warps start long before the cache is written.
 
   PageLayout layout;
   std::byte* cache = nullptr;

@@ -59,6 +59,7 @@ class WarpAttention {
   static constexpr int kRowBytes = HeadDim * kSize;
   static constexpr int kWarps = warps_for_head(HeadDim);
   static constexpr int kOwnDim = HeadDim / kWarps;
+  static constexpr bool kReadsAhead = Fp8 && Tiles == 1;  // Its registers hold too few bytes to keep memory busy.
   static constexpr int kSteps = kOwnDim / 16;
   using KeySlice = Slice<kOwnDim * kSize / 16, 4>;
   using ValueSlice = Slice<kOwnDim * kSize / 32, 8>;
@@ -82,9 +83,12 @@ class WarpAttention {
     int following = table[min(item_.first_page + 1, item_.end_page - 1)];
     const T* queries[Tiles];
     prepare(queries);
+    int left = params_.queries[item_.first_query + item_.queries - 1].position - item_.first_page * kPageTokens;
+    if (params_.prefetches_pages) prefetch(page);
+    if (params_.prefetches_pages || kReadsAhead) prefetch(params_.page(following));
     wait_for_previous_kernel();
-    load_keys(page);
-    load_values(page);
+    load_keys(page, left);
+    load_values(page, left);
     load_queries(queries);
 
     for (int index = item_.first_page; index < item_.end_page; ++index) {
@@ -95,13 +99,15 @@ class WarpAttention {
       score(scores);
       if constexpr (kWarps > 1) add_up_scores(scores, index % 2);
       const uint2 scales = scales_;
-      if (more) load_keys(page);
+      left -= kPageTokens;
+      if (more) load_keys(page, left);
       uint32_t weights[Tiles][2];
 #pragma unroll
       for (int tile = 0; tile < Tiles; ++tile)
         weigh(tile, index * kPageTokens + g_, scales, scores[tile], weights[tile]);
       accumulate(weights);
-      if (more) load_values(page);
+      if (more) load_values(page, left);
+      if (kReadsAhead && index + 2 < item_.end_page) prefetch(params_.page(following));
     }
     store();
   }
@@ -156,10 +162,23 @@ class WarpAttention {
     }
   }
 
-  __device__ __forceinline__ void load_keys(const std::byte* page) {
+  __device__ __forceinline__ void prefetch(const std::byte* page) const {
+    const std::byte* own = page + layout().row(kv_head(), false, 0) + 128 * (threadIdx.x % 32);
+#pragma unroll
+    for (int at = 0; at < 2 * kPageTokens * kRowBytes; at += 128 * 32) {
+      if (at + 128 * (threadIdx.x % 32) < 2 * kPageTokens * kRowBytes) prefetch_line(own + at);
+    }
+    if (Fp8 && threadIdx.x % 32 == 0) prefetch_line(page + layout().scale(kv_head(), false, 0));
+  }
+
+  // No query sees a page's tokens after `last`, so those keep whatever their registers hold. The widest rows leave no
+  // register to know that.
+  __device__ static bool is_needed(int token, int last) { return kOwnDim * kSize > 256 || token <= last; }
+
+  __device__ __forceinline__ void load_keys(const std::byte* page, int last) {
     const std::byte* rows = page + layout().row(kv_head(), false, g_) + first_dim() * kSize;
-    keys_[0].load(rows, t_);
-    keys_[1].load(rows + 8 * kRowBytes, t_);
+    if (is_needed(g_, last)) keys_[0].load(rows, t_);
+    if (is_needed(g_ + 8, last)) keys_[1].load(rows + 8 * kRowBytes, t_);
     if constexpr (Fp8) {
       asm volatile("ld.global.v2.u32 {%0, %1}, [%2];"
                    : "=r"(scales_.x), "=r"(scales_.y)
@@ -167,10 +186,12 @@ class WarpAttention {
     }
   }
 
-  __device__ __forceinline__ void load_values(const std::byte* page) {
+  __device__ __forceinline__ void load_values(const std::byte* page, int last) {
     const std::byte* rows = page + layout().row(kv_head(), true, 2 * t_) + first_dim() * kSize;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) values_[i].load(rows + (i / 2 * 8 + i % 2) * kRowBytes, g_);
+    for (int i = 0; i < 4; ++i) {
+      if (is_needed(2 * t_ + i / 2 * 8 + i % 2, last)) values_[i].load(rows + (i / 2 * 8 + i % 2) * kRowBytes, g_);
+    }
   }
 
   __device__ __forceinline__ void score(float (&scores)[Tiles][4]) const {
@@ -328,8 +349,8 @@ class WarpAttention {
 
   uint2 query_[Tiles][kSteps];
   int position_[Tiles][2];
-  KeySlice keys_[2];
-  ValueSlice values_[4];
+  KeySlice keys_[2] = {};
+  ValueSlice values_[4] = {};
   uint2 scales_ = {};
   float largest_[Tiles][2];
   float total_[Tiles][2] = {};

@@ -2,11 +2,16 @@
 #include <bit>
 
 #include "backend/cuda/attention/attention_kernels.h"
+#include "backend/cuda/chain/chain_plan.h"
+#include "backend/cuda/device/hopper.cuh"
 #include "backend/cuda/device/launch.cuh"
 #include "backend/cuda/rows/row_tile.cuh"
 
 namespace millrace::cuda {
 namespace {
+
+constexpr int kLoneRowThreads = 128;
+constexpr int kMostLoneRowBlocks = 8;
 
 __global__ void rope_turns_kernel(const RowPosition* rows, const float* frequencies, float scale, float growth,
                                   int growth_period, RopeTurns out) {
@@ -80,6 +85,7 @@ __device__ void clear_value(const PageLayout& layout, std::byte* page, int head,
 __global__ void __launch_bounds__(128)
     write_cache_kernel(AttentionParams params, Attention op, RopeTurns rope, const CacheSlot* slots, int lanes) {
   start_next_kernel();
+  const size_t row = row_from_last();
   const PageLayout& layout = params.layout;
   const int half = layout.head_dim / 2;
   const int thread = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x);
@@ -87,13 +93,13 @@ __global__ void __launch_bounds__(128)
   const int offset = 8 * (thread & (lanes - 1));
   const int kv_head = head - params.heads;  // Negative for queries; from kv_heads on, values.
   const bool is_value = kv_head >= layout.kv_heads;
-  const CacheSlot slot = slots[blockIdx.x];
+  const CacheSlot slot = slots[row];
   const bool active = offset < half && kv_head < (op.writes_cache ? 2 * layout.kv_heads : 0) && slot.page >= 0;
   const bool is_paired = offset < rope.pairs;
   const int low_at = is_paired ? offset : rope.pairs + offset;
   const int high_at = is_paired ? rope.pairs + offset : half + offset;
   const bool turns = active && is_paired && !is_value;
-  uint16_t* values = static_cast<uint16_t*>(op.qkv.data) + size_t{blockIdx.x} * op.qkv.cols + head * layout.head_dim;
+  uint16_t* values = static_cast<uint16_t*>(op.qkv.data) + row * op.qkv.cols + head * layout.head_dim;
   wait_for_previous_kernel();
 
   uint4 low = {}, high = {};
@@ -103,8 +109,8 @@ __global__ void __launch_bounds__(128)
     high = *reinterpret_cast<const uint4*>(values + high_at);
   }
   if (turns) {
-    cosines = Octet::load(rope.turns + size_t{blockIdx.x} * 2 * rope.pairs + low_at);
-    sines = Octet::load(rope.turns + size_t{blockIdx.x} * 2 * rope.pairs + high_at);
+    cosines = Octet::load(rope.turns + row * 2 * rope.pairs + low_at);
+    sines = Octet::load(rope.turns + row * 2 * rope.pairs + high_at);
   }
   HeadPart part = {Octet::unpack(op.qkv.dtype, low), Octet::unpack(op.qkv.dtype, high), low_at, high_at};
   if (op.q_norm != nullptr) {
@@ -118,7 +124,7 @@ __global__ void __launch_bounds__(128)
     }
   }
   if (turns) part.turn(cosines, sines);
-  if (rope.query_factors != nullptr && kv_head < 0) part.scale(rope.query_factors[blockIdx.x]);
+  if (rope.query_factors != nullptr && kv_head < 0) part.scale(rope.query_factors[row]);
 
   Bf16 scale = 0.0F;
   if (layout.dtype == DType::fp8 && __any_sync(kAllLanes, kv_head >= 0)) {
@@ -151,16 +157,42 @@ __global__ void widen_kernel(AttentionParams params, const int32_t* pages, std::
   words[1] = Octet::dequantize({codes.z, codes.w}, scale).pack(wide.dtype);
 }
 
+// Eight columns of some of a row's partial results, added up with weights of 2^(log - largest).
+struct Merge {
+  Octet sum;
+  float total;
+  float largest;
+
+  __device__ void raise_to(float log) {
+    const float shrink = fast_exp2(largest - log);
+    sum = sum * shrink;
+    total *= shrink;
+    largest = log;
+  }
+
+  __device__ void add(const Merge& other) {
+    raise_to(fmaxf(largest, other.largest));
+    const float weight = fast_exp2(other.largest - largest);
+    sum.add(other.sum, weight);
+    total = fmaf(other.total, weight, total);
+  }
+
+  __device__ Octet result(const AttentionParams& params, int col) const {
+    const float* sinks = params.sinks;
+    const float sink = sinks == nullptr ? 0.0F : fast_exp2(sinks[col / params.layout.head_dim] * kLog2E - largest);
+    return sum * (1.0F / (total + sink));
+  }
+};
+
 // Parts are loaded this many at a time, so that a single row pays few trips to memory.
 template <int AtOnce>
-__device__ Octet merge_partials(const AttentionParams& params, RowRange parts, int col) {
+__device__ Merge merge_partials(const AttentionParams& params, RowRange parts, int col) {
   const int head = col / params.layout.head_dim;
-  Octet sum = {};
-  float total = 0, largest = -INFINITY;
+  Merge merge = {{}, 0, -INFINITY};
   for (int first = 0; first < parts.count; first += AtOnce) {
     uint4 words[AtOnce];
     float logs[AtOnce];
-    const float before = largest;
+    float largest = merge.largest;
 #pragma unroll
     for (int i = 0; i < AtOnce; ++i) {
       const size_t part = parts.first + min(first + i, parts.count - 1);
@@ -168,18 +200,15 @@ __device__ Octet merge_partials(const AttentionParams& params, RowRange parts, i
       logs[i] = params.partial_logs[part * params.heads + head];
       largest = fmaxf(largest, logs[i]);
     }
-    const float shrink = fast_exp2(before - largest);
-    sum = sum * shrink;
-    total *= shrink;
+    merge.raise_to(largest);
 #pragma unroll
     for (int i = 0; i < AtOnce; ++i) {
       const float weight = first + i < parts.count ? fast_exp2(logs[i] - largest) : 0.0F;
-      sum.add(Octet::unpack(params.partials.dtype, words[i]), weight);
-      total += weight;
+      merge.sum.add(Octet::unpack(params.partials.dtype, words[i]), weight);
+      merge.total += weight;
     }
   }
-  if (params.sinks != nullptr) total += fast_exp2(params.sinks[head] * kLog2E - largest);
-  return sum * (1.0F / total);
+  return merge;
 }
 
 template <int Octets, int AtOnce>
@@ -196,10 +225,55 @@ __global__ void __launch_bounds__(Octets == 1 ? 1024 : kMostAttentionCols / 32)
   } else {
 #pragma unroll
     for (int i = 0; i < Octets; ++i) {
-      tile.part[i] = tile.column(i) < out.cols ? merge_partials<AtOnce>(params, parts, tile.column(i)) : Octet{};
+      const int col = tile.column(i);
+      tile.part[i] = col < out.cols ? merge_partials<AtOnce>(params, parts, col).result(params, col) : Octet{};
     }
   }
   tile.store(out, row);
+}
+
+// The same for a lone row. Its blocks are small, to fit beside a chain's, so a cluster of them shares the row.
+// A second set of threads merges half of the parts.
+__global__ void __maxnreg__(88) finish_lone_kernel(AttentionParams params, const RowRange* merges, Tensor out) {
+#if MILLRACE_HOPPER
+  constexpr int kWarps = kLoneRowThreads / 32;
+  start_next_kernel();
+  const RowRange parts = merges[0];
+  const int first = 8 * kLoneRowThreads * static_cast<int>(blockIdx.x),
+            cols = min(out.cols - first, 8 * kLoneRowThreads);
+  const auto own_columns = [&](const Tensor& whole) {
+    return Tensor{static_cast<std::byte*>(whole.data) + first * dtype_size(whole.dtype), whole.dtype, 1, cols,
+                  whole.scales};
+  };
+  cluster_sync();  // Each block must be running before another writes to it.
+  wait_for_previous_kernel();
+  __shared__ Merge second_halves[kLoneRowThreads];
+  RowTile<1> tile = {};
+  const int col = first + tile.column(0), half = parts.count / 2;
+  const RowRange own =
+      threadIdx.y == 0 ? RowRange{parts.first, parts.count - half} : RowRange{parts.first + parts.count - half, half};
+  Merge merge = merge_partials<8>(params, own, min(col, out.cols - 8));
+  if (threadIdx.y == 1) second_halves[threadIdx.x] = merge;
+  __syncthreads();
+  if (threadIdx.y == 1) return;
+  if (parts.count == 0) {
+    tile.load_halves(own_columns(params.whole), 0);
+  } else if (col < out.cols) {
+    merge.add(second_halves[threadIdx.x]);
+    tile.part[0] = merge.result(params, col);
+  }
+  const int row = 0;
+  tile.store_copies(own_columns(out), &row, 1, [](float largest) {
+    __shared__ float of_warps[kMostLoneRowBlocks * kWarps];
+    const unsigned lane = threadIdx.x % 32;
+    largest = warp_reduce(largest, MaxOrNan{});
+    if (lane < gridDim.x)
+      *static_cast<float*>(__cluster_map_shared_rank(of_warps + blockIdx.x * kWarps + threadIdx.x / 32, lane)) =
+          largest;
+    cluster_sync();
+    return warp_reduce(lane < gridDim.x * kWarps ? of_warps[lane] : 0.0F, MaxOrNan{});
+  });
+#endif
 }
 
 }  // namespace
@@ -226,7 +300,10 @@ void widen_pages(Device& device, const AttentionParams& params, DeviceList<int32
 
 void finish_attention(Device& device, const AttentionParams& params, const RowRange* merges, Tensor out) {
   // Few rows wait on latency and many on bandwidth. Whole rows come out the same either way.
-  if (out.rows <= 2 * device.target().sm_count && RowTile<1>::threads(out.cols) <= 1024) {
+  const unsigned blocks = ceil_div(out.cols, 8 * kLoneRowThreads);
+  if (takes_chains(device.target(), out.rows) && blocks <= kMostLoneRowBlocks) {
+    launch(device, finish_lone_kernel, {dim3(blocks), dim3(kLoneRowThreads, 2), 0, blocks}, params, merges, out);
+  } else if (out.rows <= 2 * device.target().sm_count && RowTile<1>::threads(out.cols) <= 1024) {
     launch(device, finish_kernel<1, 8>, {dim3(out.rows), dim3(RowTile<1>::threads(out.cols))}, params, merges, out);
   } else {
     launch(device, finish_kernel<4, 2>, {dim3(out.rows), dim3(RowTile<4>::threads(out.cols))}, params, merges, out);

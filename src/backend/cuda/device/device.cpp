@@ -55,7 +55,10 @@ Device::Device(int index, const BackendOptions& options)
     fail("a GPU computes in bfloat16 or float16, not {}; use --device cpu for that", dtype_name(dtype_));
   }
   const cudaDeviceProp card = open_card(index);
-  target_ = {choose_kernels(card), card.multiProcessorCount, options.deterministic};
+  int memory_kilohertz = 0;
+  check(cudaDeviceGetAttribute(&memory_kilohertz, cudaDevAttrMemoryClockRate, index), "reading its properties");
+  target_ = {choose_kernels(card), card.multiProcessorCount, options.deterministic,
+             2e3 * memory_kilohertz * card.memoryBusWidth / 8};
   info_ = {card.name, true, card.totalGlobalMem};
   check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "creating a stream");
   for (Staging& block : staging_) {

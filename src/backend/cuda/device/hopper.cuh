@@ -129,6 +129,16 @@ __device__ __forceinline__ void tma_load_once(uint32_t to, const CUtensorMap& ma
       : "memory");
 }
 
+// The same for plain bytes, a multiple of 16.
+__device__ __forceinline__ void bulk_load_once(uint32_t to, const void* from, uint32_t bytes, Barrier done) {
+  asm volatile(
+      "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1], %2, [%3], policy; }" ::"r"(to),
+      "l"(from), "r"(bytes), "r"(done.address)
+      : "memory");
+}
+
 // Into the same place, and onto the same barrier, in both blocks of a cluster of two.
 __device__ __forceinline__ void tma_load_to_pair(uint32_t to, const CUtensorMap& map, int x, int y, Barrier done) {
   asm volatile(

@@ -47,7 +47,7 @@ int loaded_architecture() {
 
 void launch_kernel(Device& device, const void* kernel, const LaunchShape& shape, void** arguments) {
   if (shape.grid.x == 0 || shape.grid.y == 0 || shape.grid.z == 0) return;
-  std::array<cudaLaunchAttribute, 3> attributes{};
+  std::array<cudaLaunchAttribute, 4> attributes{};
   cudaLaunchConfig_t config{shape.grid, shape.block, shape.shared_bytes, device.stream(), attributes.data(), 0};
   // Past 48 KiB in all a kernel has to ask, and its static share may be half of that.
   if (shape.shared_bytes > 16 * 1024) allow_shared_bytes(kernel, shape.shared_bytes);
@@ -64,6 +64,11 @@ void launch_kernel(Device& device, const void* kernel, const LaunchShape& shape,
     cudaLaunchAttribute& policy = attributes[config.numAttrs++];
     policy.id = cudaLaunchAttributeClusterSchedulingPolicyPreference;
     policy.val.clusterSchedulingPolicyPreference = cudaClusterSchedulingPolicyLoadBalancing;
+  }
+  if (shape.all_at_once) {
+    cudaLaunchAttribute& together = attributes[config.numAttrs++];
+    together.id = cudaLaunchAttributeCooperative;
+    together.val.cooperative = 1;
   }
   check(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
 }

@@ -26,7 +26,8 @@ struct LaunchShape {
   dim3 grid;
   dim3 block;
   size_t shared_bytes = 0;
-  unsigned cluster = 1;  // Blocks along x.
+  unsigned cluster = 1;      // Blocks along x.
+  bool all_at_once = false;  // The blocks wait for each other, so all must be running.
 };
 
 // An empty grid launches nothing.

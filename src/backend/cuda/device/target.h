@@ -16,6 +16,7 @@ struct Target {
   Kernels kernels = Kernels::sm90;
   int sm_count = 132;
   bool deterministic = false;
+  double bytes_per_s = 3.35e12;  // Of its memory, nominally.
 };
 
 // What kernels other than Hopper's may use in a block: the limit of sm_86 and sm_89.

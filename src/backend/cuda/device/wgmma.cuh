@@ -44,9 +44,10 @@ __device__ __forceinline__ void pin_registers(int (&values)[Count]) {
 #define MILLRACE_LIST64 MILLRACE_LIST32 \
   ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
   ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define MILLRACE_LIST128 MILLRACE_LIST64 \
+#define MILLRACE_LIST96 MILLRACE_LIST64 \
   ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79" \
-  ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95" \
+  ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define MILLRACE_LIST128 MILLRACE_LIST96 \
   ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
   ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define MILLRACE_BIND4(as, i) as(d[i]), as(d[(i) + 1]), as(d[(i) + 2]), as(d[(i) + 3])
@@ -54,6 +55,7 @@ __device__ __forceinline__ void pin_registers(int (&values)[Count]) {
 #define MILLRACE_BIND16(as, i) MILLRACE_BIND8(as, i), MILLRACE_BIND8(as, (i) + 8)
 #define MILLRACE_BIND32(as, i) MILLRACE_BIND16(as, i), MILLRACE_BIND16(as, (i) + 16)
 #define MILLRACE_BIND64(as, i) MILLRACE_BIND32(as, i), MILLRACE_BIND32(as, (i) + 32)
+#define MILLRACE_BIND96(as, i) MILLRACE_BIND64(as, i), MILLRACE_BIND32(as, (i) + 64)
 #define MILLRACE_BIND128(as, i) MILLRACE_BIND64(as, i), MILLRACE_BIND64(as, (i) + 64)
 
 #define MILLRACE_WGMMA_INTO(as, n, count, kind, operands, flag, modifiers, ...)                          \
@@ -83,6 +85,7 @@ MILLRACE_DEFINE_WGMMA(16, 8, "%8, %9", "%10")
 MILLRACE_DEFINE_WGMMA(32, 16, "%16, %17", "%18")
 MILLRACE_DEFINE_WGMMA(64, 32, "%32, %33", "%34")
 MILLRACE_DEFINE_WGMMA(128, 64, "%64, %65", "%66")
+MILLRACE_DEFINE_WGMMA(192, 96, "%96, %97", "%98")
 MILLRACE_DEFINE_WGMMA(256, 128, "%128, %129", "%130")
 
 // d[64, n] (+)= a[64, 16] x b[16, n], with `a` in registers, laid out as for mma.m16n8k16.

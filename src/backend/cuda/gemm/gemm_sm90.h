@@ -12,4 +12,7 @@ inline constexpr int kScalePadding = 512;
 void multiply_sm90(Device& device, const TiledPlan& plan, const Matrix& matrix, const Multiply& op);
 void multiply_sm90(Device& device, const StreamedPlan& plan, const Matrix& matrix, const Multiply& op);
 
+// Gives each row of `out` the largest of its runs' scales, and rescales the runs that had another.
+void level_runs(Device& device, const float* run_scales, Tensor out);
+
 }  // namespace millrace::cuda

@@ -15,13 +15,15 @@ TiledPlan plan_tiled(const Target& target, const GemmShape& shape) {
     int cols;
     int cost;
   };
-  constexpr std::array<Width, 3> kWidths = {{{256, 100}, {128, 58}, {64, 40}}};
+  constexpr std::array<Width, 4> kWidths = {{{256, 100}, {192, 80}, {128, 58}, {64, 40}}};
   constexpr int kBandBytes = 16 << 20;
 
   TiledPlan best;
   int best_cost = std::numeric_limits<int>::max();
   for (const Width& width : kWidths) {
-    if ((shape.gated || shape.by_expert) && width.cols < 128) continue;  // Results are stored 64 columns at a time.
+    if ((shape.gated || shape.by_expert) && width.cols % 128 != 0)
+      continue;  // Results are stored 64 columns at a time.
+    if (shape.to_fp8 && width.cols != 2 * kFp8RunCols) continue;
     TiledPlan plan = {.tile_cols = width.cols,
                       .row_tiles = ceil_div(shape.rows, kTileRows),
                       .col_tiles = ceil_div(shape.outputs, width.cols),

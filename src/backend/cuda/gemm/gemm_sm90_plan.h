@@ -12,12 +12,22 @@ inline constexpr int kStepBytes = 128;  // Of each operand's row, in one step al
 inline constexpr int kTileRows = 128;
 inline constexpr int kMostStreamedRows = 64;
 
+// A gated multiply rounds this many results of a row, which are a tile's, to fp8 with one scale.
+inline constexpr int kFp8RunCols = 128;
+
+// From this many rows on, the widest tiles are as good as any for a gated matrix, and only they can write fp8.
+inline constexpr int kFewestRowsToFp8 = 256;
+
+// The scales differ from those of smaller batches, so a deterministic run does without.
+constexpr bool gates_to_fp8(const Target& target) { return target.kernels == Kernels::sm90 && !target.deterministic; }
+
 struct GemmShape {
   int rows = 0;       // Tokens.
   int outputs = 0;    // The weight's stacked rows.
   int row_bytes = 0;  // K times the size of a value.
   bool gated = false;
   bool by_expert = false;  // Each tile of rows has weights of its own, of `outputs` rows.
+  bool to_fp8 = false;
 };
 
 // Many rows: persistent pairs of blocks, each block on kTileRows x tile_cols of the result at a time.

@@ -5,6 +5,7 @@
 #include "backend/cuda/device/launch.cuh"
 #include "backend/cuda/device/tensor_map.h"
 #include "backend/cuda/device/wgmma.cuh"
+#include "backend/cuda/gemm/fp8_runs.cuh"
 #include "backend/cuda/gemm/gemm_sm90.h"
 
 namespace millrace::cuda {
@@ -112,6 +113,15 @@ __device__ __forceinline__ void multiply_tile(SumOf<In> (&sums)[Cols / 2], int s
   pin_registers(sums);
 }
 
+// For a warpgroup with no rows. The card runs at its power limit, so what it does not multiply speeds up the rest.
+__device__ __forceinline__ void pass_tile(int steps, Ring& ring) {
+  for (int step = 0; step < steps; ++step, ring.advance()) {
+    ring.wait_until_full();
+    __syncwarp();
+    if (threadIdx.x % 32 < 2) ring.empty().arrive_at(threadIdx.x % 32);
+  }
+}
+
 // An 8-bit model rounds this result coarsely next, so the hardware's tanh is exact enough, and it halves the work
 // of the special function units, which bound this epilogue.
 __device__ __forceinline__ float gated_roughly(Activation activation, float gate, float up) {
@@ -202,31 +212,72 @@ class Epilogue {
 
   template <Activation Gate>
   __device__ __forceinline__ void store_gated(const float (&sums)[Cols / 2], uint32_t buffers, int& turn) const {
-    store_boxes<Cols / 2>(first_col_ / 2, buffers, turn, [&](int i) {
+    const auto result = [&](int i) {
       const float gate = sums[i / 4 * 8 + i % 4], up = sums[i / 4 * 8 + i % 4 + 4];
       return kScaled ? gated_roughly(Gate, gate, up) : gated(Gate, gate, up);
+    };
+    if constexpr (std::is_same_v<In, E4M3> && Cols == 2 * kFp8RunCols) {
+      if (params_.op.run_scales != nullptr) return store_run(buffers, turn, result);
+    }
+    store_boxes<Cols / 2>(first_col_ / 2, buffers, turn, result);
+  }
+
+  // The tile's results in fp8, which fill one box.
+  template <typename Result>
+  __device__ __forceinline__ void store_run(uint32_t buffers, int& turn, Result result) const {
+    const Multiply& op = params_.op;
+    const int lane = static_cast<int>(threadIdx.x % 32);
+    float values[kFp8RunCols / 2], inverses[2] = {};
+#pragma unroll
+    for (int i = 0; i < kFp8RunCols / 2; ++i) {
+      values[i] = result(i);
+      inverses[i / 2 % 2] = max_or_nan(inverses[i / 2 % 2], fabsf(values[i]));
+    }
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const float scale = run_scale(warp_reduce<4>(inverses[r], MaxOrNan{}));
+      inverses[r] = __fdividef(1.0F, scale);
+      if (lane % 4 == 0 && own_row(r) < op.out.rows && first_col_ / 2 < op.out.cols)
+        op.run_scales[own_row(r) * params_.plan.col_tiles + first_col_ / Cols] = scale;
+    }
+    store_box(first_col_ / 2, buffers, turn, [&](uint32_t buffer) {
+#pragma unroll
+      for (int i = 0; i < kFp8RunCols / 2; i += 2) {
+        const int r = i / 2 % 2;
+        const uint16_t codes =
+            __nv_cvt_float2_to_fp8x2({values[i] * inverses[r], values[i + 1] * inverses[r]}, __NV_SATFINITE, __NV_E4M3);
+        const uint32_t to = swizzled(buffer, lane / 4 + 8 * r, i / 8) + i / 4 % 2 * 8 + lane % 4 * 2;
+        asm volatile("st.shared.b16 [%0], %1;" ::"r"(to), "h"(codes) : "memory");
+      }
     });
   }
 
   // `result(i)` gives `Width` columns of results in accumulator order.
   template <int Width, typename Result>
   __device__ __forceinline__ void store_boxes(int first_col, uint32_t buffers, int& turn, Result result) const {
-    const bool leader = threadIdx.x % 32 == 0;
 #pragma unroll
     for (int box = 0; box < Width / kBoxCols; ++box) {
       uint32_t pairs[4][4];
 #pragma unroll
       for (int i = 0; i < 16; ++i)
         pairs[i / 4][i % 4] = pack2<Out>(result(32 * box + 2 * i), result(32 * box + 2 * i + 1));
-      const uint32_t buffer = buffers + (turn ^= 1) * kBoxBytes;
-      if (leader) tma_wait_until_read<1>();
-      __syncwarp();
+      store_box(first_col + box * kBoxCols, buffers, turn, [&](uint32_t buffer) {
 #pragma unroll
-      for (int i = 0; i < 4; ++i) store_fragment(buffer, 2 * i, pairs[i]);
-      fence_for_async();
-      __syncwarp();
-      if (leader) tma_store(params_.boxes, first_col + box * kBoxCols, first_row_, buffer, params_.op.accumulate);
+        for (int i = 0; i < 4; ++i) store_fragment(buffer, 2 * i, pairs[i]);
+      });
     }
+  }
+
+  template <typename Fill>
+  __device__ __forceinline__ void store_box(int first_col, uint32_t buffers, int& turn, Fill fill) const {
+    const bool leader = threadIdx.x % 32 == 0;
+    const uint32_t buffer = buffers + (turn ^= 1) * kBoxBytes;
+    if (leader) tma_wait_until_read<1>();
+    __syncwarp();
+    fill(buffer);
+    fence_for_async();
+    __syncwarp();
+    if (leader) tma_store(params_.boxes, first_col, first_row_, buffer, params_.op.accumulate);
   }
 
   const TiledParams& params_;
@@ -243,6 +294,10 @@ __device__ void consume(const TiledParams& params, uint32_t shared, int warp, Ri
   for (int pair = blockIdx.x / 2; pair < params.plan.pairs(); pair += gridDim.x / 2) {
     const PlacedTile tile = place_tile<ByExpert>(params, pair);
     if (ByExpert && tile.end_row == 0) break;
+    if (tile.row * kTileRows + warp / 4 * 64 >= tile.end_row) {
+      pass_tile(params.steps, ring);
+      continue;
+    }
     const Epilogue<In, Out, Cols> epilogue(params, tile.row * kTileRows + 16 * warp, tile.col * Cols,
                                            tile.first_weight);
     SumOf<In> sums[Cols / 2];
@@ -310,6 +365,8 @@ void multiply_sm90(Device& device, const TiledPlan& plan, const Matrix& matrix, 
   switch (plan.tile_cols) {
     case 256:
       return launch_tiled<256>(device, params);
+    case 192:
+      return launch_tiled<192>(device, params);
     case 128:
       return launch_tiled<128>(device, params);
     default:

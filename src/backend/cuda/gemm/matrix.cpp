@@ -12,8 +12,12 @@ void multiply(Device& device, const Matrix& matrix, const Multiply& op) {
                                                       reinterpret_cast<uintptr_t>(op.out.data) % 16 == 0);
   if (device.target().kernels != Kernels::sm90 || !aligned) return multiply_mma(device, matrix, op);
   MILLRACE_CHECK(op.in.dtype == matrix.values.dtype && op.in.cols == matrix.values.cols);
-  GemmShape shape = {op.in.rows, op.weight_rows(matrix), static_cast<int>(op.in.row_bytes()),
-                     matrix.gate != Activation::none, op.tiles != nullptr};
+  GemmShape shape = {op.in.rows,
+                     op.weight_rows(matrix),
+                     static_cast<int>(op.in.row_bytes()),
+                     matrix.gate != Activation::none,
+                     op.tiles != nullptr,
+                     op.out.dtype == DType::fp8};
   // Small tiles of experts load the device as one matrix of all their weights would.
   if (shape.by_expert && op.tile_rows == kStreamedExpertRows)
     shape = {op.tile_rows, shape.outputs * (op.in.rows / op.tile_rows), shape.row_bytes, shape.gated};

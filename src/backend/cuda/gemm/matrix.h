@@ -30,6 +30,9 @@ struct Multiply {
   int tile_rows = 0;
   bool tiles_are_written = false;  // An earlier multiply has waited for them, so they may be read at once.
 
+  // If `out` is fp8: where the scale of each run of kFp8RunCols goes, in place of `out.scales`. See level_runs.
+  float* run_scales = nullptr;
+
   // The stacked rows that give `out`.
   constexpr int weight_rows(const Matrix& matrix) const {
     return tiles == nullptr ? matrix.values.rows : out.cols * (matrix.gate == Activation::none ? 1 : 2);

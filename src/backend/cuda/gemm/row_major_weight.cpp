@@ -46,6 +46,8 @@ class RowMajorWeight final : public DeviceWeight {
       fail("the GPU kernels cannot take a matrix of {} x {}; use --device cpu for this model", outputs, inputs);
     }
     input_dtype = dtype == DType::fp8 && device.target().kernels == Kernels::sm80 ? device.dtype() : dtype;
+    if (is_gated && dtype == DType::fp8 && outputs % 32 == 0 && gates_to_fp8(device.target()))
+      fewest_rows_to_fp8 = kFewestRowsToFp8;
 
     matrix_ = {.values = {nullptr, dtype, rows, inputs}, .gate = gate};
     bytes = rows * matrix_.values.row_bytes();
@@ -78,9 +80,16 @@ class RowMajorWeight final : public DeviceWeight {
   }
 
   void multiply(Device& device, const Linear& op) const override {
-    const Tensor in = narrowed(device, op.in, input_dtype, device.scratch(scratch_bytes(device, op.in.rows)));
-    cuda::multiply(device, matrix_, {in, op.bias, op.accumulate, op.out, op.out.cols});
+    std::byte* scratch = device.scratch(scratch_bytes(device, op.in.rows));
+    Multiply whole = {narrowed(device, op.in, input_dtype, scratch), op.bias, op.accumulate, op.out, op.out.cols};
+    if (op.out.dtype != DType::fp8) return cuda::multiply(device, matrix_, whole);
+    MILLRACE_CHECK(op.in.rows >= fewest_rows_to_fp8);
+    whole.run_scales = reinterpret_cast<float*>(scratch + narrowed_bytes(op.in.rows, inputs));
+    cuda::multiply(device, matrix_, whole);
+    level_runs(device, whole.run_scales, op.out);
   }
+
+  std::optional<ChainedWeight> chained(DType /*input*/) const override { return ChainedWeight{.matrix = matrix_}; }
 
   void multiply_experts(Device& device, const Multiply& op) const override { cuda::multiply(device, matrix_, op); }
 
@@ -89,7 +98,8 @@ class RowMajorWeight final : public DeviceWeight {
   }
 
   size_t scratch_bytes(const Device& /*device*/, int rows) const override {
-    return is_8_bit(input_dtype) ? fp8_input_bytes(rows, inputs) : 0;
+    const size_t run_scales = rows >= fewest_rows_to_fp8 ? sizeof(float) * rows * ceil_div(outputs, kFp8RunCols) : 0;
+    return is_8_bit(input_dtype) ? narrowed_bytes(rows, inputs) + run_scales : 0;
   }
 
  private:

@@ -109,6 +109,16 @@ class TiledWeight final : public DeviceWeight {
     }
   }
 
+  std::optional<ChainedWeight> chained(DType input) const override {
+    if (!stream_ || is_8_bit(input)) return std::nullopt;
+    ChainedWeight weight = {.matrix = {.values = {.dtype = input}, .gate = gate_}};
+    for (const Part& part : parts_) {
+      if (part.features != nullptr || part.segments.front().format.kind == ScaleKind::fp8) return std::nullopt;
+      weight.parts[weight.part_count++] = {part.segments.front(), part.first_output, part.rows};
+    }
+    return weight;
+  }
+
   // Large steps expand all the experts at once.
   void multiply_experts(Device& device, const Multiply& op) const override {
     if (op.tile_rows != kStreamedExpertRows)
@@ -135,8 +145,8 @@ class TiledWeight final : public DeviceWeight {
     const int streamed = std::min(rows, most_plain_rows);
     size_t staged = 0;
     for (const Part& part : parts_) staged += staged_bytes(part, round_up(streamed, 32));
-    return std::max(
-        staged, panel_bytes() + permuted_bytes(rows) + (is_8_bit(panel_dtype_) ? fp8_input_bytes(rows, inputs) : 0));
+    return std::max(staged,
+                    panel_bytes() + permuted_bytes(rows) + (is_8_bit(panel_dtype_) ? narrowed_bytes(rows, inputs) : 0));
   }
 
  private:

@@ -19,16 +19,20 @@ LaunchShape block_for_each_row(int rows, int cols, int most_threads = 1024) {
 
 __host__ __device__ constexpr int most_norm_threads(bool has_delta) { return has_delta ? 512 : 1024; }
 
+// Too few blocks fit an SM to keep memory busy, so each calls into L2 the row that is `lead` blocks behind it.
 template <bool HasDelta>
-__global__ void __launch_bounds__(most_norm_threads(HasDelta)) add_norm_kernel(AddNorm op) {
+__global__ void __launch_bounds__(most_norm_threads(HasDelta)) add_norm_kernel(AddNorm op, int lead) {
   start_next_kernel();
-  const int row = static_cast<int>(blockIdx.x);
+  const int row = row_from_last();
   const int cols = op.residual.cols;
   NormTile weights, values;
   const auto load_weights = [&](const float* from) { weights.load_floats(from, from != nullptr ? cols : 0); };
   load_weights(HasDelta && op.delta_weight != nullptr ? op.delta_weight : op.weight);
   wait_for_previous_kernel();
   values.load_halves(op.residual, row);
+  if (row >= lead && threadIdx.x * 64 < cols)
+    prefetch_line(static_cast<const uint16_t*>(op.residual.data) + static_cast<size_t>(row - lead) * cols +
+                  threadIdx.x * 64);
   if constexpr (HasDelta) {
     NormTile delta;
     delta.load_halves(op.delta, row);
@@ -51,7 +55,7 @@ __global__ void __launch_bounds__(most_norm_threads(HasDelta)) add_norm_kernel(A
 __global__ void __launch_bounds__(1024) convert_kernel(Tensor in, Tensor out, int run, int pitch) {
   start_next_kernel();
   wait_for_previous_kernel();
-  const int row = static_cast<int>(blockIdx.x);
+  const int row = row_from_last();
   ConvertTile values;
   values.load(in, row);
   values.store(out, run == 0 ? row : row / run * pitch + row % run);
@@ -138,8 +142,10 @@ bool is_in_octets(const Columns& columns) { return columns.first % 8 == 0 && col
 void add_norm(Device& device, const AddNorm& op) {
   MILLRACE_CHECK(op.residual.dtype == device.dtype() && op.out.dtype != DType::f32);
   const bool has_delta = op.delta.data != nullptr;
-  launch(device, has_delta ? add_norm_kernel<true> : add_norm_kernel<false>,
-         block_for_each_row<NormTile>(op.residual.rows, op.residual.cols, most_norm_threads(has_delta)), op);
+  const LaunchShape shape =
+      block_for_each_row<NormTile>(op.residual.rows, op.residual.cols, most_norm_threads(has_delta));
+  const int resident = static_cast<int>(1024 / shape.block.x) * device.target().sm_count;
+  launch(device, has_delta ? add_norm_kernel<true> : add_norm_kernel<false>, shape, op, resident);
 }
 
 void convert_rows(Device& device, Tensor in, Tensor out, int run, int pitch) {

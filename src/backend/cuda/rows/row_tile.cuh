@@ -81,6 +81,14 @@ struct Octet {
 // 0 for a scale too small to invert, whose values then become zeros.
 __device__ __forceinline__ float inverse_scale(float scale) { return scale < 0x1p-126F ? 0.0F : 1.0F / scale; }
 
+// Multiplies go from the first row to the last. A kernel between two that goes the other way finds its first rows in
+// L2, and leaves its last ones there.
+__device__ __forceinline__ int row_from_last() { return static_cast<int>(gridDim.x - 1 - blockIdx.x); }
+
+struct LargestInBlock {
+  __device__ float operator()(float own) const { return block_reduce(own, 0.0F, MaxOrNan{}); }
+};
+
 // Thread t holds octets t, t + blockDim.x, ...; those past the row's end are zeros.
 template <int Octets>
 struct RowTile {
@@ -126,7 +134,10 @@ struct RowTile {
   // Into a 16-bit or an 8-bit tensor. The whole block calls it. Storing in int8 uses the values up.
   __device__ void store(const Tensor& tensor, int row) { store_copies(tensor, &row, 1); }
 
-  __device__ __forceinline__ void store_copies(const Tensor& tensor, const int* rows, int count) {
+  // `largest_of_row` turns each thread's largest magnitude into the row's.
+  template <typename Largest = LargestInBlock>
+  __device__ __forceinline__ void store_copies(const Tensor& tensor, const int* rows, int count,
+                                               Largest largest_of_row = {}) {
     if (!is_8_bit(tensor.dtype)) {
 #pragma unroll
       for (int i = 0; i < Octets; ++i) {
@@ -136,17 +147,18 @@ struct RowTile {
       }
       return;
     }
-    if (tensor.dtype == DType::fp8) return store_codes<DType::fp8>(tensor, rows, count);
+    if (tensor.dtype == DType::fp8) return store_codes<DType::fp8>(tensor, rows, count, largest_of_row);
     rotate(tensor.cols);
-    store_codes<DType::int8>(tensor, rows, count);
+    store_codes<DType::int8>(tensor, rows, count, largest_of_row);
   }
 
-  template <DType Type>
-  __device__ __forceinline__ void store_codes(const Tensor& tensor, const int* rows, int count) const {
+  template <DType Type, typename Largest>
+  __device__ __forceinline__ void store_codes(const Tensor& tensor, const int* rows, int count,
+                                              Largest largest_of_row) const {
     float largest = 0;
 #pragma unroll
     for (const Octet& octet : part) largest = octet.largest_magnitude(largest);
-    const float scale = block_reduce(largest, 0.0F, MaxOrNan{}) / (Type == DType::fp8 ? kFp8Max : kInt8Max);
+    const float scale = largest_of_row(largest) / (Type == DType::fp8 ? kFp8Max : kInt8Max);
     const float inverse = inverse_scale(scale);
     for (int copy = 0; copy < count && threadIdx.x == 0; ++copy) tensor.scales[rows[copy]] = scale;
 #pragma unroll
