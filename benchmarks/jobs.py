@@ -1,6 +1,6 @@
 """Times whole jobs through `millrace run` with random weights, reading and writing included.
 
-Usage: python benchmarks/jobs.py MILLRACE MODEL [--only NAME,...] [--scale X] [--json FILE] [-- ENGINE FLAGS]
+Usage: python benchmarks/jobs.py MILLRACE MODEL [--banking77 FOLDER] [--only NAME,...] [--json FILE] [-- ENGINE FLAGS]
 
 MODEL is a folder with a config.json, a tokenizer and a chat template. The default sizes take 5 to 10 seconds each
 for Mistral 7B on an H100. Loading the model is not timed.
@@ -50,6 +50,7 @@ class Bench:
     flags: list[str]
     scale: float
     folder: Path
+    banking77: Path | None
     rng: random.Random = field(default_factory=lambda: random.Random(0))
 
     def count(self, usual: int) -> int:
@@ -135,8 +136,19 @@ def schema(bench: Bench) -> Figures:
 def labels(bench: Bench, count: int, rows: int, search: str = "exact") -> Figures:
     """64 tokens of text after a list of the labels, which have three words and share their first words."""
     names = [f"{WORDS[label % 26]}_{WORDS[label // 26 + 30]}_{bench.words(1)}" for label in range(count)]
+    return classify(bench, bench.write_table(bench.count(rows), 64), names, search)
+
+
+def banking77(bench: Bench, search: str) -> Figures:
+    """Banking77's test set, with its 77 labels in the prompt."""
+    if bench.banking77 is None:
+        sys.exit("the banking77 jobs need --banking77")
+    names = json.loads((bench.banking77 / "categories.json").read_text())
+    return classify(bench, bench.banking77 / "test.csv", names, search)
+
+
+def classify(bench: Bench, table: Path, names: list[str], search: str) -> Figures:
     prompt = "Pick the best of these labels for the message: {labels}\n\nMessage: {text}"
-    table = bench.write_table(bench.count(rows), 64)
     figures = bench.run(table, "--prompt", prompt, "--labels", ",".join(names), "--label-search", search)
     return figures | {"label_tokens_per_row": figures["output_tokens"] / figures["rows"]}
 
@@ -157,6 +169,8 @@ JOBS: dict[str, Callable[[Bench], Figures]] = {
     "labels-3": lambda bench: labels(bench, 3, rows=5000),
     "labels-77": lambda bench: labels(bench, 77, rows=2000),
     "labels-77-greedy": lambda bench: labels(bench, 77, rows=5000, search="greedy"),
+    "banking77": lambda bench: banking77(bench, "exact"),
+    "banking77-greedy": lambda bench: banking77(bench, "greedy"),
     "embeddings": embeddings,
 }
 
@@ -166,19 +180,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("millrace", type=Path)
     parser.add_argument("model", type=Path)
-    parser.add_argument("--only", default=",".join(JOBS), help="default: %(default)s")
+    parser.add_argument("--banking77", type=Path, help="the folder of its test.csv and categories.json; adds its jobs")
+    parser.add_argument("--only", help=f"of {', '.join(JOBS)}")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of rows")
     parser.add_argument("--json", type=Path, help="write the figures there too")
     parser.epilog = f"Engine flags after -- replace the default: {' '.join(FP8)}"
     args = parser.parse_args(sys.argv[1:split])
-    if unknown := set(args.only.split(",")) - set(JOBS):
+    names = args.only.split(",") if args.only else [name for name in JOBS if args.banking77 or "banking77" not in name]
+    if unknown := set(names) - set(JOBS):
         parser.error(f"there is no job {', '.join(sorted(unknown))}")
 
     flags = sys.argv[split + 1 :] or FP8
     results = {}
-    for name in args.only.split(","):
+    for name in names:
         with tempfile.TemporaryDirectory() as folder:
-            results[name] = JOBS[name](Bench(args.millrace.resolve(), args.model, flags, args.scale, Path(folder)))
+            bench = Bench(args.millrace.resolve(), args.model, flags, args.scale, Path(folder), args.banking77)
+            results[name] = JOBS[name](bench)
         print(f"{name}:", ", ".join(f"{key} {round(value, 3):,}" for key, value in results[name].items()), flush=True)
         if args.json:
             args.json.write_text(json.dumps({"format": 1, "flags": flags, "jobs": results}, indent=2) + "\n")

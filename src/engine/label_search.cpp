@@ -8,9 +8,12 @@
 namespace millrace {
 namespace {
 
-// A round takes the branches that have at least this share of the best one's probability. They would nearly always
-// have their turn anyway, and fewer rounds hold the row's pages for less long.
+// A round takes the branches that have at least this share of what the best one will have after another token. They
+// would nearly always have their turn anyway, and fewer rounds hold the row's pages for less long.
 constexpr double kRoundShare = 1.0 / 16;
+
+// A branch that has lost this much more log-probability than the winner seldom needs to be explored further.
+constexpr double kDecisiveLoss = 5;
 
 // The scheduler keeps a page free for each of these.
 constexpr int kExpectedBranches = 8;
@@ -73,13 +76,18 @@ void LabelSearch::commit(int part) {
   Visit& visit = visits_[part];
   const LabelNode& node = tree_->node(visit.node);
   const int run_rows = std::min(visit.answer_rows, static_cast<int>(node.run.size()) - visit.scored);
-  for (const TokenLogprob& score : readout().scores(visit.first_answer, run_rows)) visit.logprob += score.logprob;
+  for (const TokenLogprob& score : readout().scores(visit.first_answer, run_rows)) {
+    visit.logprob += score.logprob;
+    note_loss(score.logprob);
+  }
   visit.scored += run_rows;
 
+  const bool pauses = visit.scored == visit.pause_at;
+  if (pauses) pause_visit(part);
   const bool complete = node.label >= 0 ? visit.scored == std::ssize(node.run) : visit.answer_rows > run_rows;
   if (!std::isfinite(visit.logprob) || (complete && !close_visit(part, visit.first_answer + run_rows))) {
     finish(FinishReason::error);
-  } else if (complete && --incomplete_ == 0) {
+  } else if ((complete || pauses) && --incomplete_ == 0) {
     task_.greedy ? take_likeliest_branch() : next_round();
   }
 }
@@ -90,15 +98,33 @@ bool LabelSearch::close_visit(int part, int answer) {
   const LabelNode& node = tree_->node(visit.node);
   if (node.label >= 0) leaves_.push_back({visit.node, part, visit.logprob});
   int child = node.first_child;
+  double kept = 0;
   for (const TokenLogprob& score : readout().scores(answer, static_cast<int>(node.branches.size()))) {
     if (!std::isfinite(score.logprob)) return false;
+    kept += std::exp(double{score.logprob});
     const bool is_scored = fed_tokens(tree_->node(child)).empty();
     (is_scored ? leaves_ : frontier_).push_back({child++, part, visit.logprob + score.logprob});
     visit.open_children += is_scored ? 0 : 1;
   }
+  if (node.label < 0) note_loss(std::log(kept));
   if (visit.open_children == 0) remove_sequence(visit.sequence);
   return true;
 }
+
+void LabelSearch::pause_visit(int part) {
+  Visit& visit = visits_[part];
+  frontier_.push_back({visit.node, part, visit.logprob, visit.scored});
+  visit.open_children = 1;
+}
+
+// `logprob` is that of going on with any label at one position.
+void LabelSearch::note_loss(double logprob) {
+  constexpr double kLargestLoss = 100;
+  lost_millinats_ += std::llround(1000 * (-logprob < kLargestLoss ? std::max(-logprob, 0.0) : kLargestLoss));
+  ++noted_;
+}
+
+double LabelSearch::usual_loss() const { return static_cast<double>(lost_millinats_ + 1) / (1000.0 * noted_); }
 
 // Log-probabilities are here those of a model that may only write a label.
 void LabelSearch::take_likeliest_branch() {
@@ -131,7 +157,7 @@ void LabelSearch::next_round() {
   const size_t needed = needed_branches();
   if (needed == 0) return report_scores();
 
-  const double cutoff = frontier_.front().logprob + std::log(kRoundShare);
+  const double cutoff = frontier_.front().logprob + std::log(kRoundShare) - usual_loss();
   size_t taken = 0;
   while (taken < needed && (task_.all_scores || frontier_[taken].logprob >= cutoff)) explore(frontier_[taken++]);
   frontier_.erase(frontier_.begin(), frontier_.begin() + static_cast<int>(taken));
@@ -165,10 +191,17 @@ void LabelSearch::explore(const Branch& branch) {
   if (!is_last) {
     sequence = fork_sequence(sequence, scheduler().sequence(sequence).length(), static_cast<int>(visits_.size()));
   }
-  const std::span<const Token> tokens = fed_tokens(tree_->node(branch.node));
+  const std::span<const Token> rest = fed_tokens(tree_->node(branch.node)).subspan(branch.scored - 1);
+  const double enough = std::ceil(kDecisiveLoss / usual_loss());
+  const bool pauses = !task_.greedy && !task_.all_scores && enough < static_cast<double>(rest.size());
+  const std::span<const Token> tokens = pauses ? rest.first(static_cast<size_t>(enough)) : rest;
   scheduler().append(sequence, tokens);
   (is_last ? visits_[branch.parent] : visits_.emplace_back()) = {
-      .node = branch.node, .logprob = branch.logprob, .scored = 1, .sequence = sequence};
+      .node = branch.node,
+      .logprob = branch.logprob,
+      .scored = branch.scored,
+      .pause_at = pauses ? branch.scored + static_cast<int>(tokens.size()) : -1,
+      .sequence = sequence};
   tokens_ += static_cast<int>(tokens.size());
   ++incomplete_;
 }

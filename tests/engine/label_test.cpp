@@ -161,6 +161,17 @@ TEST(Labels, AConfidentModelPaysForLittleMoreThanTheWinner) {
   EXPECT_LT(tiny.device->scored_rows, tree_positions(labels) / 10);
 }
 
+TEST(Labels, AModelAtALossLeavesLongLabelsUnfinished) {
+  TinyEngine tiny({.is_gpu = true, .step_tokens = 7, .logit_scale = 2});
+  const Labels labels = label_set({"fee", "tax", "a lost or stolen card", "cash withdrawal charge", "exchange rate"});
+  const std::vector<double> shares = brute_force(tiny, "Which?", labels);
+  const Event event = tiny.run(choice("Which?", labels));
+  EXPECT_EQ(event.label, std::ranges::max_element(shares) - shares.begin());
+  EXPECT_NEAR(event.confidence, shares.at(event.label), 0.0051);
+  EXPECT_LT(event.label_tokens, tree_positions(labels) / 2);
+  EXPECT_EQ(tiny.engine->stats().used_pages, 0);
+}
+
 TEST(Labels, AreChecked) {
   TinyEngine tiny;
   const auto refuses = [&](const Labels& labels, std::string_view message) {

@@ -32,8 +32,10 @@ std::vector<Token> guess_label_tokens(std::string_view label, std::map<std::stri
   return tokens;
 }
 
-// Sums over the labels, but for `whole_tree`.
+// The last three are sums over the labels.
 struct TreeWalk {
+  double shortest_label = 0;
+  double shallow_tree = 0;  // The tokens that lie no deeper than that.
   double whole_tree = 0;
   double paths = 0;
   double paths_to_last_fork = 0;
@@ -42,7 +44,9 @@ struct TreeWalk {
   void visit(const LabelTree& tree, int index, double tokens_above, double forks_above) {
     const LabelNode& node = tree.node(index);
     const auto run = static_cast<double>(node.run.size());
-    whole_tree += node.label >= 0 ? run - 1 : run;
+    const double fed = node.label >= 0 ? run - 1 : run;
+    whole_tree += fed;
+    shallow_tree += std::clamp(shortest_label - tokens_above, 0.0, fed);
     for (int child = 0; child < std::ssize(node.branches); ++child)
       visit(tree, node.first_child + child, tokens_above + run, forks_above + 1);
     if (node.label < 0) return;
@@ -60,7 +64,7 @@ LabelEffort label_effort(const Question& question, const TextModel* text, bool i
   labels.reserve(question.labels.size());
   for (const Label& label : question.labels)
     labels.push_back(text != nullptr ? text->encode_label(label.name) : guess_label_tokens(label.name, vocabulary));
-  TreeWalk walk;
+  TreeWalk walk = {static_cast<double>(std::ranges::min(labels, {}, &std::vector<Token>::size).size())};
   walk.visit(LabelTree(labels, INT32_MAX), 0, 0, 0);
 
   const auto count = static_cast<double>(labels.size());
@@ -73,7 +77,9 @@ LabelEffort label_effort(const Question& question, const TextModel* text, bool i
   const double most = 1 + walk.whole_tree;
   if (question.wanted == Wanted::label_scores || !question.calibration.empty())
     return {Estimate::exactly(most), forks + 1};
-  return {{is_aimless ? most : least + kUsualExploredShare * (most - least), least, most}, forks + 1};
+  if (is_aimless)
+    return {{1 + walk.shallow_tree, std::min(least, 1 + walk.shallow_tree), most}, walk.shortest_label + 1};
+  return {{least + kUsualExploredShare * (most - least), least, most}, forks + 1};
 }
 
 }  // namespace millrace

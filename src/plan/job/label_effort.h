@@ -13,7 +13,7 @@ struct LabelEffort {
 };
 
 // Without `text`, a label's tokens are guessed from its words. Random weights prefer no label, so with `is_aimless`
-// an exact search is expected to skip nothing.
+// an exact search is expected to skip only what is longer than the shortest label.
 LabelEffort label_effort(const Question& question, const TextModel* text, bool is_aimless);
 
 }  // namespace millrace
