@@ -17,7 +17,6 @@ import pyarrow.json
 import pyarrow.parquet as pq
 
 from millrace._arrow import ADDED_TYPES, JSON_TEXT, is_spelled_as_json, spelled, type_of_schema, typed_column
-from millrace._parquet_vectors import Pieces, VectorWriter
 from millrace._values import as_json
 
 BATCH_ROWS = 1024
@@ -31,7 +30,7 @@ NUMERALS_AS_ZEROS = bytes.maketrans(b"123456789.", b"0" * 10)
 class _Pipe(io.RawIOBase):
     """A Parquet writer asks where it is, which a pipe cannot say."""
 
-    def __init__(self, output: BinaryIO | Pieces) -> None:
+    def __init__(self, output: BinaryIO) -> None:
         self._output = output
         self._written = 0
 
@@ -47,14 +46,14 @@ class _Pipe(io.RawIOBase):
         return self._written
 
 
-def _writer(output: BinaryIO | Pieces, schema: Any) -> Any:
+def _writer(output: BinaryIO, schema: Any) -> Any:
     """Vectors neither repeat nor compress, and trying to make them smaller would take most of a job's time."""
     options: dict[str, Any] = {"compression": "zstd"}
     if VECTOR in schema.types:
         others = [field.name for field in schema if field.type != VECTOR]
         options = {"compression": dict.fromkeys(others, "zstd"), "use_dictionary": others, "write_statistics": others}
         options["write_batch_size"] = 1 << 16  # It counts values, and the usual 1,024 are only a few rows.
-    return pq.ParquetWriter(_Pipe(output), schema, write_page_index=False, **options)
+    return pq.ParquetWriter(_Pipe(output), schema, **options)
 
 
 def _open(source: BinaryIO) -> Any:
@@ -163,14 +162,32 @@ def _built_columns(group: bytes, kinds: dict[str, Any], is_plain: bool) -> Any:
     return pa.table([typed_column((row.get(field.name) for row in rows), field.type) for field in sent], schema=sent)
 
 
-def _built_groups(lines: BinaryIO, kinds: dict[str, Any], is_plain: bool) -> Iterator[Any]:
+def _read_vectors(values: BinaryIO, lengths: list[list[int | None]]) -> list[Any]:
+    """The next vectors, as a column for each list of lengths."""
+    in_turn = list(itertools.chain.from_iterable(zip(*lengths, strict=True)))
+    ends = list(itertools.accumulate((length or 0 for length in in_turn), initial=0))
+    data = values.read(4 * ends[-1])
+    if len(data) < 4 * ends[-1]:
+        raise ValueError("the vectors end early")
+    floats = pa.Array.from_buffers(pa.float32(), ends[-1], [None, pa.py_buffer(data)])
+    vectors = pa.ListArray.from_arrays(pa.array(ends, pa.int32()), floats, mask=pa.array([not n for n in in_turn]))
+    columns = len(lengths)
+    return [vectors[column::columns] for column in range(columns)]
+
+
+def _built_groups(lines: BinaryIO, vectors: BinaryIO, kinds: dict[str, Any], is_plain: bool) -> Iterator[Any]:
     keys = [key for key, kind in kinds.items() if kind == VECTOR]
     for group in _line_groups(lines):
         built = _built_columns(group, kinds, is_plain)
-        widest = 4 * sum(max(filter(None, built[key].unique().to_pylist()), default=0) for key in keys)
+        lengths = [built[key].to_pylist() for key in keys]
+        widest = 4 * sum(max(filter(None, column), default=0) for column in lengths)
         step = max(GROUP_BYTES // max(widest, 1), 1)
         for first in range(0, len(built), step):
-            yield built.slice(first, step)
+            part = built.slice(first, step)
+            read = _read_vectors(vectors, [column[first : first + step] for column in lengths]) if keys else []
+            for key, column in zip(keys, read, strict=True):
+                part = part.set_column(part.column_names.index(key), key, column)
+            yield part
 
 
 class _SourceRows:
@@ -200,7 +217,7 @@ class _SourceRows:
         return pa.concat_batches([self._batch.slice(number - self._start, 1) for number in numbers])
 
 
-def write(output: BinaryIO, lines: BinaryIO, rows: BinaryIO, *sources: BinaryIO) -> None:
+def write(output: BinaryIO, vectors: BinaryIO, lines: BinaryIO, rows: BinaryIO, *sources: BinaryIO) -> None:
     columns = {str(key): column for key, column in enumerate(json.loads(lines.readline()))}
     for column, letter in zip(columns.values(), rows.read(len(columns)), strict=True):
         if letter == ord("s"):
@@ -222,16 +239,12 @@ def write(output: BinaryIO, lines: BinaryIO, rows: BinaryIO, *sources: BinaryIO)
     schema = pa.schema([fields[key].with_name(column["name"]) for key, column in columns.items()], metadata)
     numbers = array.array("I", rows.read())
     originals = _SourceRows(tables, list(copied.values()))
-    vectors = [columns[key]["name"] for key, kind in kinds.items() if kind == VECTOR]
-    pieces = Pieces(output)
-    writer = VectorWriter(pieces, schema, vectors, _writer) if vectors else _writer(pieces, schema)
-    with writer, ThreadPoolExecutor(1) as encoder:
+    with _writer(output, schema) as writer, ThreadPoolExecutor(1) as encoder:
         done = 0
         written: Future[None] = encoder.submit(lambda: None)
-        for built in _built_groups(lines, kinds, is_plain):
+        for built in _built_groups(lines, vectors, kinds, is_plain):
             taken = originals.take(numbers[done : done + len(built)]) if copied else {}
-            cells = [taken[copied[key]] if key in copied else built[key] for key in columns]
-            group = pa.table(cells, schema.names) if vectors else pa.table(cells, schema=schema)
+            group = pa.table([taken[copied[key]] if key in copied else built[key] for key in columns], schema=schema)
             written.result()
             written = encoder.submit(writer.write_table, group)  # While the next one is read.
             done += len(built)

@@ -11,6 +11,9 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
+#include <future>
+#include <tuple>
+#include <utility>
 
 #include "base/error.h"
 #include "base/version.h"
@@ -48,6 +51,26 @@ int spawn_with(std::vector<std::string> arguments, const std::vector<int>& descr
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   return status;
+}
+
+// It is no failure here if the reader leaves: that has its own reason to tell.
+void feed_pipe(File pipe, const ByteSource& source) {
+  struct ReaderHasLeft : std::exception {};
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  try {
+    source([&](std::string_view bytes) {
+      try {
+        pipe.append(bytes);
+      } catch (const Error&) {
+        throw ReaderHasLeft();
+      }
+    });
+  } catch (const ReaderHasLeft&) {
+    return;
+  }
 }
 
 }  // namespace
@@ -108,6 +131,24 @@ std::optional<std::string_view> PythonHelper::read() {
 
 void PythonHelper::read_all(const std::function<void(std::string_view)>& consume) {
   while (const std::optional<std::string_view> bytes = read()) consume(*bytes);
+}
+
+void pipe_through_python(const std::string& action, const ByteSource& source, std::vector<const File*> files,
+                         const std::filesystem::path& scratch_folder, const ByteSink& sink) {
+  std::future<void> fed;
+  try {
+    auto [helpers_end, own_end] = File::pipe();
+    fcntl(own_end.descriptor(), F_SETPIPE_SZ, kPipeBytes);
+    files.insert(files.begin(), &helpers_end);
+    PythonHelper helper(action, files, scratch_folder);
+    std::ignore = File(std::move(helpers_end));  // Or a write would wait for ever once the helper has gone.
+    fed = std::async(std::launch::async, feed_pipe, std::move(own_end), std::cref(source));
+    helper.read_all(sink);
+  } catch (...) {
+    if (fed.valid()) fed.get();  // If the source failed, that is why the helper did.
+    throw;
+  }
+  fed.get();
 }
 
 }  // namespace millrace

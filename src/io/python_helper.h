@@ -41,4 +41,10 @@ class PythonHelper {
   pid_t process_ = 0;
 };
 
+using ByteSource = std::function<void(const ByteSink&)>;
+
+// Runs a helper whose first file is a pipe, into which `source` writes on a thread of its own.
+void pipe_through_python(const std::string& action, const ByteSource& source, std::vector<const File*> files,
+                         const std::filesystem::path& scratch_folder, const ByteSink& sink);
+
 }  // namespace millrace

@@ -128,7 +128,7 @@ OutputFacts JobOutput::render(const JobSource& source, Rendering& rendering, con
     // Vectors are most of the bytes, and the journal has them already.
     std::vector<uint64_t> vectors;
     WrittenTable table{.bytes = File::scratch(scratch_folder_of(source.spec)),
-                       .vector = [&](size_t number) { return rendering.vector_at(vectors.at(number)); }};
+                       .vectors = [&](const ByteSink& sink) { rendering.emit_vectors(vectors, sink); }};
     rendering.emit_rest([&](RowNumber number, const RenderedRow& row) {
       table.rows.push_back(number);
       vectors.insert(vectors.end(), row.vectors.begin(), row.vectors.end());
@@ -137,7 +137,6 @@ OutputFacts JobOutput::render(const JobSource& source, Rendering& rendering, con
       if (!errors_.empty()) errors(row.errors);
     });
     table.bytes.append(buffer);
-    table.vector_count = std::ssize(vectors);
     writer->pack(table, output);
   }
   facts.rows = rendering.counts().finished_rows;

@@ -39,8 +39,23 @@ void Rendering::emit_rest(const Emit& emit) {
   next_ = source_.rows.size();
 }
 
-std::vector<float> Rendering::vector_at(uint64_t offset) const {
-  return std::get<std::vector<float>>(store_.read(offset).value);
+void Rendering::emit_vectors(std::span<const uint64_t> offsets, const ByteSink& sink) const {
+  constexpr size_t kVectorsInPiece = 64;
+  Progress progress("Packing", std::ssize(offsets), "vectors");
+  ThreadPool pool(row_thread_count());
+  std::vector<std::string> pieces(size_t{2} * pool.size());
+  for (size_t first = 0; first < offsets.size(); first += pieces.size() * kVectorsInPiece) {
+    progress.set_done(static_cast<int64_t>(first));
+    pool.parallel_for(std::ssize(pieces), [&](int64_t piece, int) {
+      pieces[piece].clear();
+      const size_t start = first + piece * kVectorsInPiece;
+      for (size_t at = start; at < std::min(start + kVectorsInPiece, offsets.size()); ++at) {
+        const auto values = std::get<std::vector<float>>(store_.read(offsets[at]).value);
+        pieces[piece].append(reinterpret_cast<const char*>(values.data()), sizeof(float) * values.size());
+      }
+    });
+    for (const std::string& piece : pieces) sink(piece);
+  }
 }
 
 void Rendering::count(RowNumber index, const Traced& row) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <functional>
-#include <vector>
+#include <span>
 
 #include "job/source.h"
 #include "job/summary.h"
@@ -20,7 +20,8 @@ class Rendering {
   void emit_ready(const Emit& emit);
   void emit_rest(const Emit& emit);
 
-  std::vector<float> vector_at(uint64_t offset) const;  // One that RenderedRow::vectors names. Safe on any thread.
+  // The FP32 values of those that RenderedRow::vectors names, one after another.
+  void emit_vectors(std::span<const uint64_t> offsets, const ByteSink& sink) const;
 
   const RowCounts& counts() const { return counts_; }
   const AnswerSet& used() const { return used_; }

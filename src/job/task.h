@@ -81,7 +81,7 @@ struct Grades {
 // What a row adds to the job's files and to its summary.
 struct RenderedRow {
   std::string output;
-  std::vector<uint64_t> vectors;  // Where the store has those that are for WrittenTable::vector.
+  std::vector<uint64_t> vectors;  // Where the store has those that are for WrittenTable::vectors.
   std::string errors;
   bool hit_limit = false;
   bool repeated_itself = false;

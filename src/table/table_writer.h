@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -11,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/file.h"
+#include "io/python_helper.h"
 #include "table/input.h"
 
 namespace millrace {
@@ -55,10 +54,7 @@ struct WrittenRow {
 struct WrittenTable {
   File bytes;                   // The header and the rows.
   std::vector<RowNumber> rows;  // In the input.
-
-  // The FP32 values of the rows' vectors, which are numbered row after row. Safe on any thread.
-  std::function<std::vector<float>(size_t number)> vector;
-  int64_t vector_count = 0;
+  ByteSource vectors;           // FP32 values, row after row and then column after column. Safe on any thread.
 };
 
 // Const members are safe on any thread.
@@ -68,7 +64,7 @@ class TableWriter {
 
   virtual std::string header() const { return ""; }
 
-  // Whether a vector's JSON is to be just its length, and its values go to WrittenTable::vector.
+  // Whether a vector's JSON is to be just its length, and its values go to WrittenTable::vectors.
   virtual bool keeps_vectors_apart() const { return false; }
 
   // `added` has the JSON of each added column, or an empty string for null.

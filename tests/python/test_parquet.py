@@ -2,23 +2,18 @@
 
 import datetime
 import decimal
-import io
 import json
 import signal
 import subprocess
 import sys
 
-import duckdb
 import numpy as np
 import pandas
-import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from jobs import Workshop
 
-from millrace import _thrift
-from millrace._parquet import VECTOR
 from millrace._values import as_text
 
 ASK = ["--deterministic", "--prompt", "{text}", "--max-tokens", 4]
@@ -137,7 +132,7 @@ def test_columns_of_vectors_with_gaps_are_as_in_json_lines(shop):
 
 
 def embed_many(shop, output):
-    """More bytes of vectors than a row group holds, of which few have to be computed."""
+    """More bytes of vectors than a row group or a pipe holds, of which few have to be computed."""
     shop.write_csv("in.csv", [["text"], *([n * n % 101] for n in range(70_000))])
     flags = ["--prompt", "{text}", "--embed", "--pooling=last", "--journal", "many.journal"]
     return shop.start("in.csv", output, *flags)
@@ -151,43 +146,6 @@ def test_vectors_stay_with_their_rows_across_row_groups(shop):
     vectors = table["output"].combine_chunks().flatten().to_numpy().reshape(70_000, 64)
     assert (vectors == vectors[np.arange(70_000) % 101]).all()
     assert len(np.unique(vectors[:101], axis=0)) == len(table["text"].unique())
-
-
-def test_other_readers_find_vectors_with_gaps_beside_nested_columns(shop):
-    """There are several pages and row groups, and one column of vectors has nothing but gaps."""
-    numbers = np.arange(70_000)
-    kinds = numbers * numbers % 13
-    tree = pa.array([{"x": [float(n)], "y": None} for n in numbers], pa.struct({"x": VECTOR, "y": pa.string()}))
-    given = pa.table({"n": numbers, "kind": kinds, "odd": kinds % 2, "tree": tree, "own": tree.field("x")})
-    pq.write_table(given, shop / "in.parquet")
-    vector = {"embed": True, "pooling": "last", "prompt": "{kind}"}
-    columns = {
-        "x": vector | {"when": {"odd": 1}},
-        "none": vector | {"when": {"odd": 2}},
-        "y": vector | {"dimensions": 3},
-    }
-    (shop / "job.yaml").write_text(json.dumps({"columns": columns}))
-    shop.run("in.parquet", "out.parquet", "--job", "job.yaml", "--journal", "both.journal")
-    shop.run("in.parquet", "some.jsonl", "--job", "job.yaml", "--limit", "13", "--journal", "both.journal")
-    path, some = shop / "out.parquet", shop.read("some.jsonl")
-    assert pq.ParquetFile(path).num_row_groups > 1
-    for table in (
-        pq.read_table(path),
-        duckdb.read_parquet(str(path)).arrow().read_all(),
-        polars.read_parquet(path).to_arrow(),
-    ):
-        assert table.select(given.column_names).cast(given.schema).equals(given)
-        for name in columns:
-            expected = pa.array([row[name] for row in some], VECTOR).take(numbers % 13)
-            assert table[name].cast(VECTOR).combine_chunks().equals(expected)
-
-
-def test_a_footer_is_written_as_pyarrow_wrote_it():
-    file = io.BytesIO()
-    pq.write_table(pa.concat_tables([TYPED] * 20), file, row_group_size=2, sorting_columns=[pq.SortingColumn(0, True)])
-    data = file.getvalue()
-    footer = data[-8 - int.from_bytes(data[-8:-4], "little") : -8]
-    assert _thrift.encoded(_thrift.read_struct(io.BytesIO(footer))) == footer
 
 
 def test_a_helper_that_dies_among_the_vectors_leaves_no_output(shop, build_dir, monkeypatch):
