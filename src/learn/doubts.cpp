@@ -1,17 +1,23 @@
 #include "learn/doubts.h"
 
 #include <algorithm>
-#include <numeric>
+#include <utility>
+
+#include "learn/blocks.h"
 
 namespace millrace {
 namespace {
 
 // `doubt` orders the rows that are alike in `faults`.
 Ranking rank_rows(const std::vector<float>& faults, const auto& doubt) {
-  Ranking ranking{std::vector<uint32_t>(faults.size())};
-  std::iota(ranking.order.begin(), ranking.order.end(), 0);
-  std::ranges::sort(ranking.order, {}, [&](uint32_t row) { return std::pair(doubt(row), row); });
-  for (const uint32_t row : ranking.order) ranking.faults.push_back(faults[row]);
+  std::vector<std::pair<float, uint32_t>> doubts(faults.size());
+  for (uint32_t row = 0; row < doubts.size(); ++row) doubts[row] = {doubt(row), row};
+  std::ranges::sort(doubts);
+  Ranking ranking;
+  for (const auto& [own, row] : doubts) {
+    ranking.order.push_back(row);
+    ranking.faults.push_back(faults[row]);
+  }
   return ranking;
 }
 
@@ -24,20 +30,26 @@ size_t Ranking::rows_within(double allowed) const {
 }
 
 void Beliefs::add(FeatureRows logits) {
-  for (int row = 0; row < logits.rows(); ++row) {
-    const std::span<float> chances = logits[row];
-    softmax_in_place(chances);
-    ProxyPick best[3] = {{kNoLabel, -1}, {kNoLabel, -1}, {kNoLabel, -1}};
-    for (int label = 0; label < logits.width; ++label) {
-      totals_[label] += chances[label];
-      ProxyPick next{label, chances[label]};
-      for (ProxyPick& held : best) {
-        if (next.confidence > held.confidence) std::swap(next, held);
+  const size_t before = size();
+  picks_.resize(before + logits.rows());
+  rivals_.resize(picks_.size());
+  in_blocks(logits.rows(), 256, [&](int64_t first, int64_t count) {
+    for (auto row = static_cast<int>(first); row < first + count; ++row) {
+      const std::span<float> chances = logits[row];
+      softmax_in_place(chances);
+      ProxyPick best[3] = {{kNoLabel, -1}, {kNoLabel, -1}, {kNoLabel, -1}};
+      for (int label = 0; label < logits.width; ++label) {
+        ProxyPick next{label, chances[label]};
+        for (ProxyPick& held : best) {
+          if (next.confidence > held.confidence) std::swap(next, held);
+        }
       }
+      picks_[before + row] = best[0];
+      rivals_[before + row] = {{best[1], best[2]}};
     }
-    picks_.push_back(best[0]);
-    rivals_.push_back({{best[1], best[2]}});
-  }
+  });
+  for (int row = 0; row < logits.rows(); ++row)
+    std::ranges::transform(totals_, logits[row], totals_.begin(), std::plus());
 }
 
 // The margin over the runner-up finds more of the mistakes than the winner's own chance does.

@@ -14,7 +14,6 @@ namespace {
 constexpr int kFewestLandmarks = 256;
 constexpr int kMostLandmarks = 1024;
 constexpr int kRowsOfLandmark = 12;
-constexpr int kMeasuredAtOnce = 3072;
 
 constexpr size_t kAround = 6;  // The landmarks of a row's mean.
 constexpr float kPull = 0.4F;  // That mean's share of a blend.
@@ -25,11 +24,6 @@ float squared_length(std::span<const float> row) {
 
 void add_scaled(std::span<const float> from, float factor, float* to) {
   for (const float value : from) *to++ += factor * value;
-}
-
-FeatureRows part_of(const FeatureRows& rows, int first, int count) {
-  const auto begin = rows.values.begin() + int64_t{first} * rows.width;
-  return {rows.width, {begin, begin + int64_t{count} * rows.width}};
 }
 
 // A landmark counts by how much nearer it is than the first that does not, so no scale of distances is assumed.
@@ -53,26 +47,22 @@ void add_mean_around(const FeatureRows& centres, std::span<const float> distance
 
 }  // namespace
 
-void Landmarks::measure(const FeatureRows& features, int rows, const auto& visit) const {
-  for (int first = 0; first < rows; first += kMeasuredAtOnce) {
-    const FeatureRows distances = distances_.logits(part_of(features, first, std::min(kMeasuredAtOnce, rows - first)));
-    for (int row = 0; row < distances.rows(); ++row) visit(first + row, distances[row]);
-  }
-}
-
 // They start as random rows, and take one step of k-means. Further steps teach a head nothing more.
 Landmarks::Landmarks(const FeatureRows& sample, bool appends) : appends_(appends) {
   if (sample.rows() < kFewestLandmarks) return;
   const int count = std::clamp(sample.rows() / kRowsOfLandmark, kFewestLandmarks, kMostLandmarks);
-  FeatureRows means = part_of(sample, 0, count);
+  FeatureRows means = {sample.width, {sample.values.begin(), sample.values.begin() + int64_t{count} * sample.width}};
   place(means);
-  std::vector<float> members(count);
-  measure(sample, std::min(sample.rows(), count * kRowsOfLandmark), [&](int row, std::span<const float> distances) {
-    const auto nearest = std::ranges::min_element(distances) - distances.begin();
-    const float share = 1 / ++members[nearest];
-    for (float& value : means[nearest]) value *= 1 - share;
-    add_scaled(sample[row], share, means[nearest].data());
+  std::vector<int> nearest(std::min(sample.rows(), count * kRowsOfLandmark));
+  distances_.visit_logits(sample, static_cast<int>(nearest.size()), [&](int row, std::span<const float> distances) {
+    nearest[row] = static_cast<int>(std::ranges::min_element(distances) - distances.begin());
   });
+  std::vector<float> members(count);
+  for (int row = 0; row < std::ssize(nearest); ++row) {
+    const float share = 1 / ++members[nearest[row]];
+    for (float& value : means[nearest[row]]) value *= 1 - share;
+    add_scaled(sample[row], share, means[nearest[row]].data());
+  }
   place(std::move(means));
 }
 
@@ -108,7 +98,7 @@ FeatureRows Landmarks::apply(FeatureRows features) const {
   if (distances_.empty()) return features;
   FeatureRows both{features.width * (appends_ ? 2 : 1)};
   both.values.resize(static_cast<size_t>(both.width) * features.rows());
-  measure(features, features.rows(), [&](int row, std::span<const float> distances) {
+  distances_.visit_logits(features, features.rows(), [&](int row, std::span<const float> distances) {
     add_scaled(features[row], appends_ ? 1 : 1 - kPull, both[row].data());
     add_mean_around(centres_, distances, appends_ ? 1 : kPull, both[row].last(features.width).data());
   });

@@ -25,7 +25,6 @@ class Landmarks {
  private:
   void place(FeatureRows centres);
   // Calls `visit(row, distances)` with each of the first `rows` rows' distances from the landmarks.
-  void measure(const FeatureRows& features, int rows, const auto& visit) const;
 
   FeatureRows centres_;
   LinearHead distances_;  // Squared, less the row's own squared length.

@@ -5,11 +5,12 @@
 #include <cmath>
 #include <deque>
 #include <functional>
+#include <numeric>
 #include <utility>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "base/thread_pool.h"
+#include "learn/blocks.h"
 
 namespace millrace {
 namespace {
@@ -21,25 +22,12 @@ using Objective = std::function<double(const Vector& point, Vector& gradient)>;
 constexpr float kWeightPenalty = 0.05F;
 constexpr float kBiasFeature = 0.5F;
 
+constexpr int kExamplesInBlock = 96;
+
 // A column for each row.
 Eigen::Map<const Eigen::MatrixXf> columns_of(const FeatureRows& rows) {
   return {rows.values.data(), rows.width, rows.rows()};
 }
-
-// Shares out a product in blocks of one size, so that the number of threads changes no bit of it.
-class Blocks {
- public:
-  explicit Blocks(int64_t multiplies)
-      : pool_(static_cast<int>(std::clamp<int64_t>(multiplies >> 21, 1, std::min(default_thread_count(), 12)))) {}
-
-  void run(int64_t count, int64_t size, const std::function<void(int64_t first, int64_t count)>& work) {
-    pool_.parallel_for(ceil_div(count, size),
-                       [&](int64_t block, int) { work(block * size, std::min(size, count - block * size)); });
-  }
-
- private:
-  ThreadPool pool_;
-};
 
 // L-BFGS with a backtracking search. Every objective here is convex.
 void minimise(const Objective& objective, Vector& point, int most_steps) {
@@ -74,32 +62,41 @@ void minimise(const Objective& objective, Vector& point, int most_steps) {
   }
 }
 
-// The negative log-likelihood of `labels`. It leaves its gradient in `logits`, which are [labels, rows].
-double cross_entropy(Eigen::MatrixXf& logits, std::span<const int> labels) {
-  double loss = 0;
-  for (int row = 0; row < logits.cols(); ++row) {
-    auto column = logits.col(row).array();
-    column -= column.maxCoeff();
-    loss -= column[labels[row]];
-    column = column.max(-40).exp();
-    loss += std::log(column.sum());
-    column /= column.sum();
-    column[labels[row]] -= 1;
-  }
-  return loss;
+// The negative log-likelihood of `labels`. It leaves its gradient in `logits`, which are [labels, rows], and of which
+// `fill` first makes each block of rows.
+double cross_entropy(Eigen::MatrixXf& logits, std::span<const int> labels, const auto& fill) {
+  std::vector<double> losses(ceil_div<int64_t>(logits.cols(), kExamplesInBlock));
+  in_blocks(logits.cols(), kExamplesInBlock, [&](int64_t first, int64_t count) {
+    fill(first, count);
+    double loss = 0;
+    for (int64_t row = first; row < first + count; ++row) {
+      auto column = logits.col(row).array();
+      column -= column.maxCoeff();
+      loss -= column[labels[row]];
+      column = column.max(-40).exp();
+      loss += std::log(column.sum());
+      column /= column.sum();
+      column[labels[row]] -= 1;
+    }
+    losses[first / kExamplesInBlock] = loss;
+  });
+  return std::accumulate(losses.begin(), losses.end(), 0.0);
 }
 
 // The logits' factor, and then an offset for each label. Priors hold both near no change.
 Vector fit_scale_and_offsets(const FeatureRows& scores, std::span<const int> labels, bool has_offsets) {
   constexpr float kOffsetPenalty = 0.02F;
   Vector point = Vector::Zero(1 + scores.width);  // The factor's logarithm comes first.
+  Eigen::MatrixXf logits(scores.width, scores.rows());
+  Eigen::MatrixXf slopes(scores.width, scores.rows());
   minimise(
       [&](const Vector& at, Vector& gradient) {
         const float factor = std::exp(at[0]);
         const auto offsets = at.tail(scores.width);
-        Eigen::MatrixXf slopes = factor * (columns_of(scores).colwise() + offsets);
-        const Eigen::MatrixXf logits = slopes;
-        const double loss = cross_entropy(slopes, labels);
+        const double loss = cross_entropy(slopes, labels, [&](int64_t first, int64_t count) {
+          logits.middleCols(first, count) = factor * (columns_of(scores).middleCols(first, count).colwise() + offsets);
+          slopes.middleCols(first, count) = logits.middleCols(first, count);
+        });
         gradient[0] = slopes.cwiseProduct(logits).sum() + 2 * at[0];
         gradient.tail(scores.width) = factor * slopes.rowwise().sum() + kOffsetPenalty * offsets;
         if (!has_offsets) gradient.tail(scores.width).setZero();
@@ -118,18 +115,22 @@ void FeatureRows::add(std::span<const float> row) {
   values.insert(values.end(), row.begin(), row.end());
 }
 
-FeatureRows LinearHead::logits(const FeatureRows& features) const {
-  if (features.rows() == 0) return {.width = labels_};
-  if (features.width != width())
+void LinearHead::visit_logits(const FeatureRows& features, int rows, const Visit& visit) const {
+  if (rows > 0 && features.width != width())
     fail("a vector has {} values, and the head that was fitted takes {}", features.width, width());
-  FeatureRows logits{labels_, std::vector<float>(static_cast<size_t>(labels_) * features.rows())};
-  const Eigen::Map<const Eigen::MatrixXf> all(weights_.data(), width() + 1, labels_);
-  Eigen::Map<Eigen::MatrixXf> out(logits.values.data(), labels_, features.rows());
-  Blocks(std::ssize(features.values) * labels_).run(features.rows(), 256, [&](int64_t first, int64_t count) {
-    out.middleCols(first, count).noalias() =
-        all.topRows(width()).transpose() * columns_of(features).middleCols(first, count);
+  in_blocks(rows, 128, [&](int64_t first, int64_t count) {
+    const Eigen::Map<const Eigen::MatrixXf> all(weights_.data(), width() + 1, labels_);
+    Eigen::MatrixXf out = all.topRows(width()).transpose() * columns_of(features).middleCols(first, count);
+    out.colwise() += all.row(width()).transpose();
+    for (int row = 0; row < count; ++row)
+      visit(static_cast<int>(first) + row, {out.col(row).data(), static_cast<size_t>(labels_)});
   });
-  out.colwise() += all.row(width()).transpose();
+}
+
+FeatureRows LinearHead::logits(const FeatureRows& features) const {
+  FeatureRows logits{labels_, std::vector<float>(static_cast<size_t>(labels_) * features.rows())};
+  visit_logits(features, features.rows(),
+               [&](int row, std::span<const float> own) { std::ranges::copy(own, logits[row].begin()); });
   return logits;
 }
 
@@ -155,16 +156,14 @@ void HeadFitter::add(std::span<const float> features, int label) {
 LinearHead HeadFitter::fit(int most_steps) {
   const auto width = std::ssize(centre_);
   Vector point = Eigen::Map<Vector>(weights_.data(), std::ssize(weights_));
-  Blocks blocks(std::ssize(examples_.values) * label_count_);
   Eigen::MatrixXf slopes(label_count_, examples());
   const Objective objective = [&](const Vector& at, Vector& gradient) {
     const Eigen::Map<const Eigen::MatrixXf> weights(at.data(), width + 1, label_count_);
-    blocks.run(examples(), 96, [&](int64_t first, int64_t count) {
+    const double loss = cross_entropy(slopes, labels_, [&](int64_t first, int64_t count) {
       slopes.middleCols(first, count).noalias() = weights.transpose() * columns_of(examples_).middleCols(first, count);
     });
-    const double loss = cross_entropy(slopes, labels_);
     Eigen::Map<Eigen::MatrixXf> sums(gradient.data(), width + 1, label_count_);
-    blocks.run(width + 1, 48, [&](int64_t first, int64_t count) {
+    in_blocks(width + 1, 32, [&](int64_t first, int64_t count) {
       sums.middleRows(first, count).noalias() = columns_of(examples_).middleRows(first, count) * slopes.transpose();
     });
     gradient += kWeightPenalty * at;
@@ -187,7 +186,10 @@ std::vector<int> spread_out(const FeatureRows& rows, int count) {
   Eigen::RowVectorXf gaps = Eigen::RowVectorXf::Constant(rows.rows(), INFINITY);
   for (int next = 0; std::ssize(chosen) < std::min(count, rows.rows()); gaps.maxCoeff(&next)) {
     chosen.push_back(next);
-    gaps = gaps.cwiseMin((columns_of(rows).colwise() - columns_of(rows).col(next)).colwise().squaredNorm());
+    in_blocks(rows.rows(), 48, [&](int64_t first, int64_t size) {
+      const auto steps = columns_of(rows).middleCols(first, size).colwise() - columns_of(rows).col(next);
+      gaps.segment(first, size) = gaps.segment(first, size).cwiseMin(steps.colwise().squaredNorm());
+    });
     gaps[next] = -1;
   }
   return chosen;

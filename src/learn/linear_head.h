@@ -1,6 +1,7 @@
 // A multinomial logistic regression: the cheap model of a cascade, and the classifier that examples make of vectors.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -28,6 +29,10 @@ class LinearHead {
 
   // [rows, labels]. The same rows give the same bits.
   FeatureRows logits(const FeatureRows& features) const;
+
+  // The same for the first `rows`, one at a time, from several threads.
+  using Visit = std::function<void(int row, std::span<const float> logits)>;
+  void visit_logits(const FeatureRows& features, int rows, const Visit& visit) const;
   void scale(float factor);
 
  private:

@@ -19,9 +19,15 @@ int64_t foreseen_misses(const Ledger& ledger, const Beliefs& beliefs, const Audi
   return ledger.allowed_misses(promise, audit, ledger.found[promise.label], audited);
 }
 
+// Rows in the order in which they would pass, and the faults that an audit may meet among them.
+struct Promise {
+  Ranking ranking;
+  int64_t tolerated = 0;
+};
+
 // The cut varies with the sample, and with how wrong the belief is. `luck` is in standard deviations of that.
-Outlook foresee(const Ledger& ledger, const Beliefs& beliefs, const Audit& audit,
-                const std::vector<std::pair<Ranking, int64_t>>& promises, const RowList& suspects, double luck) {
+Outlook foresee(const Beliefs& beliefs, const Audit& audit, const std::vector<Promise>& promises,
+                const RowList& suspects, double luck) {
   constexpr double kBeliefVariance = 0.1;  // Of the logarithm of the number of faults.
   Outlook outlook{audit.population, audit.size};
   std::vector<bool> is_doubtful(beliefs.size());
@@ -31,8 +37,8 @@ Outlook foresee(const Ledger& ledger, const Beliefs& beliefs, const Audit& audit
   };
   std::ranges::for_each(suspects, doubt);
   const auto rows = static_cast<double>(beliefs.size());
-  for (const auto& [ranking, allowed] : promises) {
-    const auto met = static_cast<double>(audit.tolerated_faults(allowed, risk_of_each_bound(ledger.goal)) + 1);
+  for (const auto& [ranking, tolerated] : promises) {
+    const auto met = static_cast<double>(tolerated + 1);
     const double factor = std::exp(luck * std::sqrt(1 / std::max(met, 1.0) + kBeliefVariance));
     const size_t passing = met == 0 ? 0 : ranking.rows_within(met * factor * rows / static_cast<double>(audit.size));
     for (size_t at = beliefs.size(); at > passing; --at) doubt(ranking.order[at - 1]);
@@ -75,10 +81,8 @@ Outlook look_ahead(const Ledger& ledger, const Beliefs& beliefs, int64_t populat
   Outlook best{.open_rows = population, .model_rows = static_cast<double>(population)};
   if (beliefs.size() == 0) return best;
   const double weight = static_cast<double>(population) / static_cast<double>(beliefs.size());
-  std::vector<std::pair<Ranking, int64_t>> promises;
-  promises.emplace_back(beliefs.by_sureness(), ledger.allowed_disagreements());
-  for (const RecallPromise& promise : ledger.goal.recalls)
-    promises.emplace_back(beliefs.by_absence_of(promise.label), 0);
+  std::vector<Promise> promises = {{beliefs.by_sureness()}};
+  for (const RecallPromise& promise : ledger.goal.recalls) promises.push_back({beliefs.by_absence_of(promise.label)});
   const RowList suspects = rare_label_suspects(ledger, beliefs, weight);
 
   // A belief that few rows are wrong must not make the audit tiny, as a cut that comes early is dear. And nothing is
@@ -86,9 +90,12 @@ Outlook look_ahead(const Ledger& ledger, const Beliefs& beliefs, int64_t populat
   for (int64_t size = std::clamp<int64_t>(population / 12, 16, 500);
        static_cast<double>(size) < std::min(best.model_rows, 50'000.0); size += size / 4) {
     const Audit audit{population, size};
-    for (size_t i = 0; i < ledger.goal.recalls.size(); ++i)
-      promises[i + 1].second = foreseen_misses(ledger, beliefs, audit, ledger.goal.recalls[i]);
-    const auto with = [&](double luck) { return foresee(ledger, beliefs, audit, promises, suspects, luck); };
+    for (size_t i = 0; i < promises.size(); ++i) {
+      const int64_t allowed =
+          i == 0 ? ledger.allowed_disagreements() : foreseen_misses(ledger, beliefs, audit, ledger.goal.recalls[i - 1]);
+      promises[i].tolerated = audit.tolerated_faults(allowed, risk_of_each_bound(ledger.goal));
+    }
+    const auto with = [&](double luck) { return foresee(beliefs, audit, promises, suspects, luck); };
     Outlook outlook = with(0.25);
     Outlook unlucky = with(-1.25);
     outlook.model_rows = (unlucky.model_rows + outlook.model_rows + with(1.25).model_rows) / 3;

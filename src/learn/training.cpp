@@ -5,6 +5,8 @@
 #include <ranges>
 #include <utility>
 
+#include "learn/blocks.h"
+
 namespace millrace {
 namespace {
 
@@ -75,9 +77,11 @@ class Training {
     logits_ = result_.head.linear.logits(features_);
     const float scale = best_logit_scale(foreseen_, outcomes_);
     result_.head.linear.scale(scale);
-    FeatureRows scaled;
-    for (const uint32_t place : open_) scaled.add(logits_[place]);
-    for (float& value : scaled.values) value *= scale;
+    FeatureRows scaled{logits_.width, std::vector<float>(open_.size() * logits_.width)};
+    in_blocks(std::ssize(open_), 512, [&](int64_t first, int64_t count) {
+      for (auto row = static_cast<int>(first); row < first + count; ++row)
+        std::ranges::transform(logits_[open_[row]], scaled[row].begin(), [&](float logit) { return logit * scale; });
+    });
     Beliefs beliefs(ledger_.goal.labels);
     beliefs.add(std::move(scaled));
     return beliefs;
