@@ -37,7 +37,8 @@ TEST_F(ChainPlanTest, ALayerFitsSharedMemory) {
   const ChainPlan plan = plan_chain({}, layer(1, 4096, 14336), shapes).value_or(ChainPlan{});
   EXPECT_GE(plan.input_bytes, 2 * 14336);
   EXPECT_LE(plan.stages * plan.stage_bytes + plan.input_bytes, 216 * 1024);
-  EXPECT_TRUE(plan.stages_in_flight >= 2 && plan.stages_in_flight <= plan.stages);
+  EXPECT_GE(plan.in_flight_before_chain, 1);
+  EXPECT_TRUE(plan.in_flight_before_link < plan.stages_in_flight && plan.stages_in_flight <= plan.stages);
   EXPECT_GE(plan_chain({}, layer(1, 4096, 4096), shapes).value_or(ChainPlan{}).input_bytes, (2 + 4) * 4096)
       << "the norm's weights lie behind the row";
 }

@@ -124,17 +124,20 @@ class WeightFetcher {
   }
 
   __device__ __forceinline__ uint32_t take_stage(int bytes) {
-    const ChainPlan& plan = params_.plan;
     ring_.wait_until_empty();
-    for (; in_flight_ >=
-           (link_ > current_link_ ? (link_ == 0 ? plan.first_in_flight : plan.early_in_flight) : plan.stages_in_flight);
-         --in_flight_) {
+    for (; in_flight_ >= most_in_flight(); --in_flight_) {
       oldest_.wait_until_full();
       oldest_.advance();
     }
     ++in_flight_;
     ring_.full().arrive_expecting(bytes);
-    return shared_ + ring_.stage() * plan.stage_bytes;
+    return shared_ + ring_.stage() * params_.plan.stage_bytes;
+  }
+
+  __device__ int most_in_flight() const {
+    const ChainPlan& plan = params_.plan;
+    if (link_ <= current_link_) return plan.stages_in_flight;
+    return link_ == 0 ? plan.in_flight_before_chain : plan.in_flight_before_link;
   }
 
   const ChainParams& params_;

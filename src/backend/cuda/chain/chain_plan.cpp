@@ -10,10 +10,11 @@ namespace {
 constexpr int kChainSharedBytes = 208 * 1024;
 constexpr int kFewestStages = 5;
 
-// How much of the memory's time is asked for at once. The first keeps it fully busy. The second keeps its queues nearly
-// empty, where the first would double the time of every small load.
-constexpr double kSecondsInFlight = 1.6e-6;
-constexpr double kEarlySecondsInFlight = 0.6e-6;
+// How much of the memory's time is asked for at once. Full queues double the time of every small load, so there is less
+// before a link has begun, and least while the attention, which is all small loads, runs before the first.
+constexpr double kSecondsInFlight = 2.4e-6;
+constexpr double kSecondsBeforeLink = 1.2e-6;
+constexpr double kSecondsBeforeChain = 0.6e-6;
 
 }  // namespace
 
@@ -54,7 +55,8 @@ std::optional<ChainPlan> plan_chain(const Target& target, std::span<const Link> 
     return std::min(static_cast<int>(std::ceil(seconds / stage_seconds)), plan.stages);
   };
   plan.stages_in_flight = stages_for(kSecondsInFlight);
-  plan.first_in_flight = plan.early_in_flight = stages_for(kEarlySecondsInFlight);
+  plan.in_flight_before_link = stages_for(kSecondsBeforeLink);
+  plan.in_flight_before_chain = stages_for(kSecondsBeforeChain);
   return plan;
 }
 

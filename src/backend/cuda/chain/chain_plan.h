@@ -42,8 +42,8 @@ struct ChainPlan {
   int stage_bytes = 0;
   int stages = 0;
   int stages_in_flight = 0;
-  int early_in_flight = 0;  // For a link that has not begun, while the card waits for small loads.
-  int first_in_flight = 0;
+  int in_flight_before_link = 0;   // For a link that the block has not begun to multiply,
+  int in_flight_before_chain = 0;  // and for the first such.
   int input_bytes = 0;
   int first_block[kMostLinks] = {};  // The one that takes a link's first unit. The others follow in turn.
 };
