@@ -67,3 +67,7 @@ def main() -> None:
         is_plain = isinstance(error, Complaint | OSError | ValueError)
         os.write(int(complaint_fd), (str(error) if is_plain else repr(error)).encode(errors="replace"))
         os._exit(1)  # Threads may be waiting for more work.
+    # One of Arrow's threads may still be letting go of a file, which aborts a Python that is shutting down. Ray needs
+    # the shutdown, to stop its workers.
+    if action != "ray":
+        os._exit(0)
